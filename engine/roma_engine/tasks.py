@@ -1,0 +1,179 @@
+"""The values that flow through a tree: plans, tasks, results and what people say about them."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+from roma_engine.errors import unknown
+
+Kind = Literal["think", "write", "search", "code"]
+Combine = Literal["synthesize", "concat", "last"]
+HUMAN = "human"
+
+
+class Strict(BaseModel):
+    """A model for what people write: an unknown key is an error that names the nearest one."""
+
+    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            for key in data:
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", str(key), cls.model_fields))
+        return data
+
+
+class Usage(BaseModel):
+    """What was spent. `cost_usd` leaves out the `unpriced_calls`."""
+
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost_usd: float = 0.0
+    unpriced_calls: int = 0
+
+    def add(self, other: "Usage") -> None:
+        for name, amount in other.__dict__.items():
+            self.__dict__[name] += amount
+
+
+class Source(BaseModel):
+    """A place that evidence came from."""
+
+    uri: str
+    title: str = ""
+    node_id: str = ""
+    origin: Literal["tool", "host"] = "tool"
+
+
+class Gap(BaseModel):
+    """Something that the answer lacks, and why."""
+
+    node_id: str
+    goal: str
+    code: str
+    reason: str
+
+
+class Subtask(Strict):
+    """One entry of a plan."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    id: str = Field(min_length=1, max_length=200)
+    goal: str = Field(min_length=1, max_length=200_000)
+    kind: Kind = "think"
+    depends_on: list[str] = Field(default_factory=list)
+    atomic: bool = False
+    executors: list[str] = Field(default_factory=list)
+    arguments: dict[str, Any] | None = None
+    for_each: str | None = None
+    review: bool = False
+
+    @model_validator(mode="after")
+    def _depend_on_the_list(self) -> Self:
+        self.depends_on = list(dict.fromkeys([*self.depends_on, *([self.for_each] if self.for_each else [])]))
+        return self
+
+
+class Plan(BaseModel):
+    """How a task is split. With no subtasks, it is done in one piece, and `note` may say why."""
+
+    subtasks: list[Subtask] = Field(default_factory=list)
+    combine: Combine = "synthesize"
+    feedback: str = ""
+    note: str = ""
+    gaps: list[Gap] = Field(default_factory=list)
+
+
+class Result(BaseModel):
+    """What a node came to. A mark `[n]` in the text cites `sources[n - 1]`."""
+
+    text: str = ""
+    data: JsonValue = None
+    failed: bool = False
+    raw: bool = Field(False, description="The text is a tool's own output, which no model has read.")
+    gaps: list[Gap] = Field(default_factory=list)
+    sources: list[Source] = Field(default_factory=list)
+    verified: bool | None = None
+    verified_by: str | None = None
+    feedback: str = ""
+
+    @property
+    def status(self) -> str:
+        if self.failed:
+            return "skipped" if self.gaps[0].code == "skipped" else "failed"
+        return "partial" if self.gaps or self.verified is False else "completed"
+
+
+class Finding(BaseModel):
+    """A finished node, as other nodes see it."""
+
+    key: str
+    goal: str
+    kind: Kind = "think"
+    result: Result
+
+
+class Task(BaseModel):
+    """A node, with everything that it may see of the tree."""
+
+    id: str
+    subtask: Subtask
+    depth: int = 0
+    ancestors: tuple[str, ...] = ()
+    feedback: tuple[str, ...] = ()
+    inputs: tuple[Finding, ...] = ()
+    output_schema: dict[str, Any] | None = None
+    is_repair: bool = False
+    rank: int = Field(0, description="How many nodes must still run after this one, in the longest chain.")
+
+    @property
+    def goal(self) -> str:
+        return self.subtask.goal
+
+    @property
+    def uses_model(self) -> bool:
+        return self.subtask.arguments is None and self.subtask.executors != [HUMAN] and not self.subtask.for_each
+
+    def gap(self, code: str, reason: str) -> Gap:
+        return Gap(node_id=self.id, goal=self.goal, code=code, reason=reason)
+
+    def failure(self, code: str, reason: str) -> Result:
+        return Result(failed=True, gaps=[self.gap(code, reason)])
+
+
+class Verdict(BaseModel):
+    """What the verifier thinks of a result."""
+
+    ok: bool
+    feedback: str = ""
+    by: str = ""
+
+
+class Approval(BaseModel):
+    """A question for a person. For the kind `question`, `goal` is the question."""
+
+    kind: Literal["plan", "result", "tool", "retry", "question"]
+    goal: str
+    subtasks: list[Subtask] | None = None
+    result: str | None = None
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    note: str | None = None
+    output_schema: dict[str, Any] | None = Field(None, description="What a supplied `result` must satisfy, as JSON.")
+    existing: list[str] | None = Field(None, description="Ids of finished subtasks that a repair may depend on.")
+    estimate: dict[str, Any] | None = None
+
+
+class Decision(BaseModel):
+    """A person's reply to an approval."""
+
+    decision: Literal["approve", "revise", "reject"] = "approve"
+    subtasks: list[Subtask] | None = None
+    result: str | None = None
+    feedback: str = ""

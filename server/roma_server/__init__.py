@@ -1,0 +1,1 @@
+"""Settings, wiring and the faces of roma-mcp. Nothing here is a public Python interface."""
