@@ -1,0 +1,77 @@
+import random
+
+import pytest
+
+from roma_engine import ToolError
+from roma_toolkits.reading import decode, extract, page, pages
+from tests.toolkits.pdf import pdf
+
+WESTERN = "Café Müller; São Paulo; “déjà vu” – 12 €\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *[(WESTERN, e) for e in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")],
+        ("José,£5\n", "cp1252"),
+        ("Zoë,Málaga,Århus,Niño,Crème,Straße,Ísafjörður\n", "cp1252"),
+        ("Café Müller, Zürich, Genève\n", "mac_roman"),
+        ("Café Müller, Köln, Straße\n", "cp850"),
+        ("Łódź, Kraków, Wrocław, Gdańsk, Częstochowa\n", "cp1250"),
+        ("Příliš žluťoučký kůň úpěl ďábelské ódy\n", "cp1250"),
+        ("город;продажи\nМосква;100\nСанкт-Петербург;200\nНижний Новгород;50\n", "cp1251"),
+        ("都市,売上\n東京の店舗です,100\n大阪の店舗です,200\n", "cp932"),
+        ("城市,销售额\n北京的商店是我们最大的,100\n上海的商店在中国很有名,200\n", "gbk"),
+    ],
+)
+def test_usual_encodings_are_detected(text, encoding):
+    assert decode(text.replace("\n", "\r\n").encode(encoding)) == text
+
+
+def test_a_stray_windows_byte_does_not_spoil_utf8():
+    assert decode(WESTERN.encode() + b"Jos\xe9") == WESTERN + "José"
+
+
+def test_a_declared_charset_is_used():
+    assert extract("Ελλάδα".encode("iso8859-7"), media_type="text/plain; charset=ISO-8859-7").text == "Ελλάδα"
+    assert extract(b"caf\xe9", media_type="text/plain; charset=nonsense").text == "café"
+
+
+def test_html_loses_its_markup_and_scripts():
+    html = "<html><head><title>Tides</title><script>track()</script></head><body><p>High at noon.</p></body></html>"
+    assert extract(html.encode()) == ("Tides", "High at noon.")
+    assert extract(b"<p>A fragment</p>", "a.html").text == "A fragment"
+
+
+def test_pdf_pages_are_marked():
+    assert extract(pdf("One", "Two", title="Report", password="")) == (
+        "Report",
+        "[PDF page 1]\nOne\n\n[PDF page 2]\nTwo",
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (random.Random(1).randbytes(3000), "binary"),
+        (b"%PDF-1.4 and no more", "damaged"),
+        (pdf(""), "OCR"),
+        (pdf("secret", password="key"), "password"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_unreadable_content_names_the_cause(content, reason):
+    with pytest.raises(ToolError, match=f"a.bin.*{reason}"):
+        extract(content, "a.bin")
+
+
+@pytest.mark.parametrize("unit", ["a line of text\n", "word ", "x"])
+def test_pages_are_small_and_lose_nothing(unit):
+    text = unit * 20_000
+    parts = pages(text)
+    assert "".join(parts) == text
+    assert all(len(page(text, n + 1)) < 7000 for n in range(len(parts)))
+    assert page(text, 2).endswith(f"[page 2 of {len(parts)}]")
+    with pytest.raises(ToolError, match=f"1 to {len(parts)}"):
+        page(text, 0)
+    assert page(unit, 1) == unit
