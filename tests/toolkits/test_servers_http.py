@@ -1,0 +1,211 @@
+"""The MCP client on every transport and in both eras, and OAuth."""
+
+import json
+import secrets
+import stat
+from contextlib import asynccontextmanager
+
+import anyio
+import httpx2
+import pytest
+from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToken, construct_redirect_uri
+from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
+from mcp.server.request_state import RequestStateSecurity
+from mcp.shared.auth import OAuthToken
+
+from roma_engine import OutcomeUnknown, RomaError, ToolError
+from roma_toolkits.servers import login
+from tests.toolkits.scripted.modern import build
+from tests.toolkits.scripted.support import MODERN, Person, address, legacy_only, listener, loaded, refusing, serving
+
+APPS = {
+    "modern": lambda: build().streamable_http_app(),
+    "legacy": lambda: legacy_only(build().streamable_http_app()),
+    "sse": lambda: build().sse_app(sse_path="/mcp"),
+}
+
+
+@pytest.fixture
+def run(tmp_path):
+    return Person(tmp_path / "workspace")
+
+
+@asynccontextmanager
+async def entry_for(kind):
+    if kind == "stdio":
+        yield MODERN
+    else:
+        async with serving(APPS[kind]()) as url:
+            yield {"url": f"{url}/mcp"}
+
+
+@pytest.mark.parametrize("kind", ["stdio", *APPS])
+async def test_calls_questions_and_resources_work(tmp_path, run, kind):
+    run.replies = ["green"]
+    async with entry_for(kind) as entry, loaded(tmp_path, entry) as server:
+        assert ((await run.use(server, "era")).text >= "2026") == (kind in ("stdio", "modern"))
+        assert (await run.use(server, "echo", text="é🌳", times=400_000)).text == "é🌳" * 400_000
+        assert (await run.use(server, "paint")).text == "painted green"
+        listed = (await run.use(server, "list_resources")).text
+        assert listed == "note://plans (plans) What we mean to do.\nblob://{name} (blob)"
+        note = await run.use(server, "read_resource", uri="note://plans")
+        assert (note.text, note.sources[0].uri) == ("Plant trees.", "note://plans")
+        blob = await run.use(server, "read_resource", uri="blob://x")
+        assert (run.folder / blob.text.split()[-1].rstrip("]")).read_bytes() == b"%PDF x"
+        with pytest.raises(ToolError, match="note://none"):
+            await run.use(server, "read_resource", uri="note://none")
+    assert [question.goal for question in run.asked] == ["Which colour?"]
+
+
+async def test_an_answer_that_comes_after_the_server_forgot_the_question_still_counts(tmp_path, run):
+    app = build(request_state_security=RequestStateSecurity.ephemeral(ttl=1)).streamable_http_app()
+    run.replies, run.delay = ["red"], 2.1
+    async with serving(app) as url, loaded(tmp_path, {"url": f"{url}/mcp"}, timeout_seconds=2) as server:
+        assert (await run.use(server, "paint")).text == "painted red"
+    assert len(run.asked) == 1
+
+
+@pytest.mark.parametrize("kind", APPS)
+async def test_a_restart_of_the_server_costs_no_call_and_its_absence_is_a_known_outcome(tmp_path, run, kind):
+    sock = listener()
+    port = sock.getsockname()[1]
+    async with loaded(tmp_path, {"url": f"{address(sock)}/mcp", "type": "sse" if kind == "sse" else "http"}) as server:
+        async with serving(APPS[kind](), sock):
+            echo, *_ = await server.tools()
+        async with serving(APPS[kind](), listener(port)):
+            assert (await echo.call({"text": "back"}, run)).text == "back"
+        await anyio.wait_all_tasks_blocked()
+        with pytest.raises(ToolError, match="'it' is unusable: it cannot be reached") as caught:
+            await echo.call({"text": "gone"}, run)
+        assert not isinstance(caught.value, OutcomeUnknown)
+
+
+async def test_a_timeout_and_a_gateway_error_are_unknown_outcomes(tmp_path, run):
+    app = refusing(APPS["modern"](), 504, lambda headers: headers.get("mcp-name") == "echo")
+    async with serving(app) as url, loaded(tmp_path, {"url": f"{url}/mcp"}, timeout_seconds=1) as server:
+        with pytest.raises(OutcomeUnknown, match="HTTP 504"):
+            await run.use(server, "echo", text="hi")
+        with pytest.raises(OutcomeUnknown, match="did not answer"):
+            await run.use(server, "hang")
+
+
+@pytest.mark.parametrize("kind", ["modern", "sse"])
+async def test_headers_are_sent_and_a_refusal_says_what_to_mend(tmp_path, run, monkeypatch, kind):
+    monkeypatch.setenv("THE_TOKEN", "right-token")
+    app = refusing(APPS[kind](), 401, lambda headers: headers.get("authorization") != "Bearer right-token")
+    async with serving(app) as url:
+        entry = {"url": f"{url}/mcp", "headers": {"Authorization": "Bearer ${THE_TOKEN}"}}
+        async with loaded(tmp_path, entry) as server:
+            assert (await run.use(server, "echo", text="in")).text == "in"
+        for headers, message in [
+            ({"Authorization": "Bearer no"}, "refused the credentials"),
+            ({}, "roma-mcp login it"),
+        ]:
+            async with loaded(tmp_path, entry | {"headers": headers}) as server:
+                with pytest.raises(ToolError, match=message):
+                    await server.tools()
+
+
+async def test_a_wrong_path_is_named(tmp_path):
+    async with serving(APPS["modern"]()) as url, loaded(tmp_path, {"url": f"{url}/wrong"}) as server:
+        with pytest.raises(ToolError, match=r"HTTP 404.*Check its url"):
+            await server.tools()
+
+
+class Issuer:
+    """An authorization server whose user agrees at once, or refuses."""
+
+    def __init__(self):
+        self.clients, self.codes, self.access, self.refresh = {}, {}, {}, {}
+        self.agrees = True
+
+    async def get_client(self, client_id):
+        return self.clients.get(client_id)
+
+    async def register_client(self, client_info):
+        self.clients[client_info.client_id] = client_info
+
+    async def authorize(self, client, params):
+        code = secrets.token_hex()
+        details = params.model_dump(exclude={"state", "scopes"})
+        self.codes[code] = AuthorizationCode(
+            code=code, scopes=[], expires_at=2e9, client_id=client.client_id, **details
+        )
+        outcome = {"code": code} if self.agrees else {"error": "access_denied"}
+        return construct_redirect_uri(str(params.redirect_uri), state=params.state, **outcome)
+
+    async def load_authorization_code(self, client, authorization_code):
+        return self.codes.pop(authorization_code, None)
+
+    async def exchange_authorization_code(self, client, *_):
+        access, refresh = secrets.token_hex(), secrets.token_hex()
+        self.access[access] = AccessToken(token=access, client_id=client.client_id, scopes=[])
+        self.refresh[refresh] = RefreshToken(token=refresh, client_id=client.client_id, scopes=[])
+        return OAuthToken(access_token=access, refresh_token=refresh, expires_in=3600)
+
+    exchange_refresh_token = exchange_authorization_code
+
+    async def load_refresh_token(self, client, refresh_token):
+        return self.refresh.pop(refresh_token, None)
+
+    async def load_access_token(self, token):
+        return self.access.get(token)
+
+
+async def log_in_with_a_browser(home):
+    async def browse(url):
+        async with httpx2.AsyncClient(follow_redirects=True) as browser:
+            await browser.get(url)
+
+    async with anyio.create_task_group() as tasks:
+        try:
+            await login(home, "it", lambda line: tasks.start_soon(browse, line.split()[-1]))
+        except RomaError as error:
+            return str(error)
+    return None
+
+
+async def test_login_stores_tokens_privately_and_they_are_refreshed(tmp_path, run):
+    sock, issuer = listener(), Issuer()
+    url = f"{address(sock)}/mcp"
+    registration = ClientRegistrationOptions(enabled=True)
+    auth = AuthSettings(
+        issuer_url=address(sock),
+        resource_server_url=url,
+        client_registration_options=registration,
+        validate_token_resource=False,
+    )
+    app = build(auth_server_provider=issuer, auth=auth).streamable_http_app()
+    async with serving(app, sock):
+        async with loaded(tmp_path, {"url": url}) as server:
+            with pytest.raises(ToolError, match=r"needs a login.* `roma-mcp login it`"):
+                await server.tools()
+        issuer.agrees = False
+        assert "Could not log in to 'it'" in await log_in_with_a_browser(tmp_path)
+        issuer.agrees = True
+        assert await log_in_with_a_browser(tmp_path) is None
+        assert [stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "logins").iterdir()] == [0o600]
+        async with loaded(tmp_path, {"url": url}) as server:
+            assert (await run.use(server, "echo", text="in")).text == "in"
+            issuer.access.clear()
+            assert (await run.use(server, "echo", text="refreshed")).text == "refreshed"
+            issuer.access.clear()
+            issuer.refresh.clear()
+            with pytest.raises(ToolError, match="roma-mcp login it") as caught:
+                await run.use(server, "echo", text="revoked")
+            assert not isinstance(caught.value, OutcomeUnknown)
+
+
+async def test_login_says_why_it_cannot_begin(tmp_path):
+    async with serving(APPS["modern"]()) as url:
+        entries = {
+            "local": {"command": "x"},
+            "off": {"url": url, "disabled": True},
+            "keyed": {"url": url, "headers": {"Authorization": "x"}},
+            "open": {"url": f"{url}/mcp"},
+        }
+        (tmp_path / "mcp.json").write_text(json.dumps({"servers": entries}))
+        faults = {"local": "local command", "off": "disabled", "keyed": "has credentials", "open": "Could not log in"}
+        for name, message in (faults | {"other": "no server 'other'"}).items():
+            with pytest.raises(RomaError, match=message):
+                await login(tmp_path, name, print)
