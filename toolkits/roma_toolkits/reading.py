@@ -81,12 +81,13 @@ def decode(content: bytes, charset: str = "") -> str:
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def pages(text: str) -> list[str]:
-    """Cut text into pages, at a line end or a space where there is one. Joined, they give the text back."""
+def pages(text: str, size: int = PAGE_CHARACTERS) -> list[str]:
+    """Cut text into pages, at the end of a line, sentence or word where there is one. Joined, they give the text back."""
     parts, start = [], 0
-    while len(text) - start > PAGE_CHARACTERS:
-        earliest, latest = start + PAGE_CHARACTERS * 3 // 4, start + PAGE_CHARACTERS
-        end = text.rfind("\n", earliest, latest) + 1 or text.rfind(" ", earliest, latest) + 1 or latest
+    while len(text) - start > size:
+        earliest, latest = start + size * 3 // 4, start + size
+        breaks = (at + len(mark) for mark in ("\n", ". ", " ") if (at := text.rfind(mark, earliest, latest)) >= 0)
+        end = next(breaks, latest)
         parts.append(text[start:end])
         start = end
     return [*parts, text[start:]]
