@@ -11,7 +11,7 @@ from typing import Annotated
 from anyio.to_thread import run_sync
 from pydantic import Field
 
-from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
+from roma_engine import Source, Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
 from roma_toolkits import reading
 from roma_toolkits.places import MAX_FILE_BYTES, RESULTS, Place, Places
 from roma_toolkits.worker import isolated
@@ -130,7 +130,7 @@ def _search(places: Places, pattern: str, name: str, glob: str) -> ToolResult:
         expression = re.compile(pattern, re.I)
     except re.error as error:
         raise ToolError(f"The pattern is not a regular expression: {error}. Put \\ before a literal sign.") from None
-    hits, sources, size, unread = [], {}, 0, []
+    hits, sources, size, unread = [], dict[str, Source](), 0, []
     for place in places.walk(*([places.find(name).path] if name else [])):
         if not any(fnmatch(place.name.lower(), start + glob.lower().removeprefix("**/")) for start in ("", "*/")):
             continue

@@ -29,13 +29,6 @@ CREATE VIRTUAL TABLE IF NOT EXISTS passages USING fts5(
     title, text, path UNINDEXED, line UNINDEXED, page UNINDEXED, tokenize = 'porter unicode61 remove_diacritics 2');
 CREATE TEMP TABLE visible(path BLOB PRIMARY KEY);
 """
-_STOP_WORDS = frozenset(
-    re.findall(
-        r"\w+",
-        "a an the of in on at to for from by with as into and or is are was were be been being do does did has have "
-        "had what which who whom whose when where why how that this these those it its s there their his her",
-    )
-)
 # These scripts put no spaces between words, so each character is indexed as a word and sought in pairs.
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _GAP = "\u200b"
@@ -55,7 +48,7 @@ class _TooSlow(BaseException):
 
 
 def search(database: Path, places: Places, query: str, limit: int, seconds: float) -> tuple[list[Hit], list[str]]:
-    """Index what has changed, for about `seconds` at most, and return the best passages with notes on what is missing."""
+    """Index what has changed, for about `seconds` at most, and return the best passages and some notes."""
     words = _words(query)[:100]
     if not words:
         raise ToolError("The query has no words. Give some that the passage would contain.")
@@ -64,13 +57,11 @@ def search(database: Path, places: Places, query: str, limit: int, seconds: floa
         return [], ["There are no documents. The operator can add folders to `roots` in roma.toml"]
     with _open(database) as connection:
         notes = _refresh(connection, files, seconds)
-        terms = [word for word in words if word not in _STOP_WORDS] or words
-        # Words that stand together in the query count again where they stand together in a passage.
-        pairs = [f"{a} {b}" for a, b in pairwise(words) if a in terms and b in terms]
+        pairs = [f"{a} {b}" for a, b in pairwise(words) if _UNSPACED.match(a) and _UNSPACED.match(b)]
         rows = connection.execute(
             "SELECT path, title, text, line, page, -bm25(passages, 2, 1) AS score FROM passages "
             "WHERE passages MATCH ? AND +path IN visible ORDER BY score DESC LIMIT ?",
-            [" OR ".join(f'"{_spaced(term)}"' for term in dict.fromkeys(terms + pairs)), CANDIDATES],
+            [" OR ".join(f'"{term}"' for term in dict.fromkeys(words + pairs)), CANDIDATES],
         ).fetchall()
     # A document whose whole title is in the query is probably about the thing asked for.
     asked = f" {' '.join(words)} "
@@ -214,4 +205,4 @@ def _words(text: str) -> list[str]:
 
 def _is_named(title: str, asked: str) -> bool:
     words = _words(re.sub(r"\(.*\)$", "", title))
-    return not _STOP_WORDS.issuperset(words) and f" {' '.join(words)} " in asked
+    return bool(words) and f" {' '.join(words)} " in asked

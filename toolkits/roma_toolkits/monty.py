@@ -4,9 +4,10 @@ import importlib
 import math
 import re
 import zlib
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,6 +23,7 @@ from roma_toolkits.places import MAX_FILE_BYTES, Places
 
 MAX_CALLS = 1_000
 MAX_OUTPUT = 1_000_000
+MAX_VALUE = 10_000_000
 
 
 def functions(context: ToolContext) -> dict[str, str]:
@@ -42,7 +44,7 @@ async def run(code: str, context: ToolContext, seconds: float, memory_mb: int) -
     async with _scratch() as folder:
         program = _Program(context, folder if re.search(r"\b(open|pathlib|os)\b", code) else None, seconds)
         await program.push()
-        options = {"mode": "read-write", "write_bytes_limit": MAX_FILE_BYTES}
+        options = {"mode": "read-write", "write_bytes_limit": MAX_FILE_BYTES, "memory_usage_limit": memory_mb << 20}
         with monty.MountDir(host_path=folder, virtual_path="/workspace", **options) as mount:
             try:
                 async with (
@@ -145,7 +147,7 @@ class _Program:
         if name not in self.functions or snapshot.is_os_function:
             return snapshot.resume_auto
         try:
-            arguments = self._arguments(name, snapshot.args, snapshot.kwargs)
+            arguments = await run_sync(self._arguments, name, snapshot.args, snapshot.kwargs)
         except (TypeError, RuntimeError) as error:
             return partial(snapshot.resume, {"exception": error})
         await self.pull()
@@ -161,6 +163,8 @@ class _Program:
         positional = dict(zip(parameters, values, strict=False))
         if len(values) > len(parameters) or positional.keys() & keywords.keys():
             raise TypeError(f"Call it as {name}({', '.join(parameters)}).")
+        if not _fits(positional | keywords):
+            raise RuntimeError(f"The arguments of {name} are too large.")
         try:
             return dict(to_jsonable_python(positional | keywords))
         except ValueError:
@@ -214,16 +218,32 @@ def _named(name: str) -> Any:
     return function
 
 
+def _fits(value: Any) -> bool:
+    """A list that holds another many times over is small in the sandbox, but not once it is written out."""
+    room, pending = MAX_VALUE, [value]
+    while pending and room > 0:
+        item = pending.pop()
+        item = getattr(item, "attributes", item)
+        if isinstance(item, str | bytes):
+            room -= len(item)
+        elif isinstance(item, int):
+            room -= item.bit_length() // 3
+        elif isinstance(item, Iterable):
+            parts = [*item, *item.values()] if isinstance(item, dict) else list(islice(item, MAX_VALUE // 10))
+            room -= 10 * len(parts)
+            pending += parts
+    return room > 0
+
+
 def _present(value: Any) -> tuple[str, Any]:
     """A program's last expression as text and, where it is one, as a JSON value."""
     if value is None:
         return "", None
-    try:
-        text = value if isinstance(value, str) else repr(value)
-    except (ValueError, RecursionError):
-        return "The result is too large to show.", None
-    if len(text) > MAX_OUTPUT:
-        return f"{text[:MAX_OUTPUT]}\n[Cut at {MAX_OUTPUT:,} characters. Write large results to a file.]", None
+    text = None
+    with suppress(ValueError, RecursionError):
+        text = (value if isinstance(value, str) else repr(value)) if _fits(value) else None
+    if text is None:
+        return "The result is too large to show. Write it to a file.", None
     if "<coroutine external_future" in text:
         return f"{text}\nTools are async: put `await` before each call.", None
     if isinstance(value, str) or (isinstance(value, float) and not math.isfinite(value)):

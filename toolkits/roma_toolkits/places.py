@@ -1,6 +1,7 @@
 """Which files a run may read, and what they are called. Everything here blocks."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ RESULTS = ".results"
 MAX_FILE_BYTES = 100_000_000
 MAX_FILES = 200_000
 
+_DRAFT = re.compile(r"\.[0-9a-f]{32}")  # A file that the engine is still writing.
 _extract = lru_cache(maxsize=2)(extract)  # A long PDF is read a page at a time, and should be parsed once.
 
 
@@ -88,6 +90,8 @@ class Places:
             raise ToolError(f"{name!r} is not inside the workspace. Use a relative path, such as report.md.")
         if place.name.partition("/")[0].lower() == RESULTS:
             raise ToolError(f"{RESULTS} is reserved. Choose another folder.")
+        if len(place.name) > 500 or any(len(os.fsencode(part)) > 255 for part in place.path.parts):
+            raise ToolError("That name is too long for a file. Choose a shorter one.")
         return place
 
     def children(self, folder: Path) -> list[Place]:
@@ -97,7 +101,7 @@ class Places:
         except OSError:
             return []
         if folder.is_relative_to(self.folder):
-            entries = [entry for entry in entries if entry.name != RESULTS]
+            entries = [entry for entry in entries if entry.name != RESULTS and not _DRAFT.fullmatch(entry.name)]
         else:
             entries = [e for e in entries if not e.name.startswith((".", "~$")) and e.name != "node_modules"]
         places = (self._place(Path(entry.path), resolve=entry.is_symlink()) for entry in entries)

@@ -82,7 +82,7 @@ def decode(content: bytes, charset: str = "") -> str:
 
 
 def pages(text: str, size: int = PAGE_CHARACTERS) -> list[str]:
-    """Cut text into pages, at the end of a line, sentence or word where there is one. Joined, they give the text back."""
+    """Cut text into pages, if possible at the end of a line, sentence or word. Joined, they give the text back."""
     parts, start = [], 0
     while len(text) - start > size:
         earliest, latest = start + size * 3 // 4, start + size

@@ -68,7 +68,8 @@ def find_header(grid: Sequence[Sequence[Any]]) -> int:
     after = next((i for i in counts if i > start and i - 1 not in counts), None)
     if after and after - start <= 10 and after + 1 in counts and counts[after] >= needed and is_labels(grid[after]):
         block = range(start, min(after, start + 10))
-        if all(counts.get(i, 0) <= 2 for i in block) and (counts[after] > 2 or not is_labels(grid[after + 1])):
+        keyed = not is_labels(grid[start]) or re.match(r"(?i)# |.*:$|exported|generated", str(grid[start][0]))
+        if all(counts.get(i, 0) <= 2 for i in block) and (counts[after] > 2 or keyed):
             return after
     return start
 

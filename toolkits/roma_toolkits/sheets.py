@@ -141,7 +141,7 @@ def _workbook(content: bytes) -> dict[str, Sheet]:
             closing(load_workbook(io.BytesIO(content), read_only=True, data_only=True)) as book,
         ):
             for sheet in book.worksheets:
-                sheet.reset_dimensions()  # type: ignore[attr-defined]  # Many writers record a wrong size.
+                sheet.reset_dimensions()  # Many writers record a wrong size.
                 grids[sheet.title] = [list(map(_cell, row)) for row in sheet.iter_rows(values_only=True)]
     except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
         raise ToolError(f"It is not a readable xlsx workbook ({error}). Save it again.") from None

@@ -138,7 +138,7 @@ def query(found: Catalogue, sql: str) -> ToolResult:
         )
     records: list[Any] = [dict(zip(names, map(_value, row), strict=True)) for row in rows]
     notes = [f"{NOTE}{table.names[0]}: {note}." for table in used for note in table.notes][:20]
-    text = "\n".join([*notes, render(names, [list(record.values()) for record in records]), f"({len(rows):,} rows)"])
+    text = "\n".join([*notes, render(names, [list(record.values()) for record in records]), f"(rows: {len(rows):,})"])
     sources = {table.place.name: table.place.source() for table in used}
     return ToolResult(text=text, data=records, sources=list(sources.values()))
 

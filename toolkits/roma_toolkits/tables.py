@@ -60,6 +60,7 @@ def _find(text: str, data: Any) -> tuple[Sheet | None, str]:
     # Prose has commas too, so only a header of short names over rows of just that width counts as CSV.
     header, *rows = [row for row in split(text)[0] if any(row)] or [[]]
     named = len(set(header)) == len(header) > 1 and is_labels(header) and max(map(len, header)) <= 60
+    named = named and len(" ".join(header).split()) <= 3 * len(header) and not header[-1].endswith(".")
     return from_text(text) if named and all(len(row) == len(header) for row in rows) else None, ""
 
 

@@ -37,8 +37,9 @@ async def isolated(function: Callable[[*Arguments], T], *arguments: *Arguments, 
         try:
             with anyio.fail_after(seconds):
                 request = (function, arguments, seconds)
-                error, value = await anyio.to_thread.run_sync(_exchange, process, request, abandon_on_cancel=True)
-            reusable = len(_idle) < MAX_IDLE
+                reply = await anyio.to_thread.run_sync(_exchange, process, request, abandon_on_cancel=True)
+            error, value, bloated = reply
+            reusable = not bloated and len(_idle) < MAX_IDLE
         except TimeoutError:
             raise ToolError(f"Stopped at the time limit of {seconds:g} s. Ask for something simpler.") from None
         except (EOFError, OSError, pickle.UnpicklingError):
@@ -83,6 +84,14 @@ def _stop_idle() -> None:
         _stop(_idle.pop())
 
 
+def _is_bloated() -> bool:
+    """Allocators keep what large work has freed, and that would count against the next call's limit."""
+    if sys.platform != "linux":
+        return False
+    with open("/proc/self/statm") as sizes:
+        return int(sizes.read().split()[5]) * os.sysconf("SC_PAGE_SIZE") > MAX_MEMORY // 3
+
+
 def serve() -> None:
     """The worker's side: answer requests until the server closes the pipe or dies."""
     replies = os.fdopen(os.dup(1), "wb")
@@ -107,12 +116,12 @@ def serve() -> None:
         # This watchdog needs no interpreter lock, so it also ends a regular expression whose server has died.
         faulthandler.dump_traceback_later(seconds + 2, exit=True)
         try:
-            reply = pickle.dumps(("", function(*arguments)))
+            reply = pickle.dumps(("", function(*arguments), _is_bloated()))
         except MemoryError:
-            reply = pickle.dumps(("Stopped at the memory limit. Ask for something smaller.", None))
+            reply = pickle.dumps(("Stopped at the memory limit. Ask for something smaller.", None, True))
         except Exception as error:
             message = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
-            reply = pickle.dumps((message, None))
+            reply = pickle.dumps((message, None, _is_bloated()))
         faulthandler.cancel_dump_traceback_later()
         replies.write(reply)
         replies.flush()

@@ -1,0 +1,91 @@
+from datetime import date, datetime
+
+import pytest
+
+from roma_engine import ToolError
+from roma_toolkits.rows import read_rows
+from roma_toolkits.sheets import from_text
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b'question,answer\n"Who, then?",Zo\xc3\xab\nWhen?,1999\n',
+        "question\tanswer\r\nWho, then?\tZoë\r\nWhen?\t1999".encode("utf-16"),
+        "Quiz, part one\n\nquestion;answer\nWho, then?;Zoë\n;\nWhen?;1999\n".encode("cp1252"),
+        "sep=|\nquestion|answer\nWho, then?|Zoë\nWhen?|1999|\n".encode("utf-8-sig"),
+        'Exported,today\nBy,a tool\n\nquestion, answer\n"Who, then?", Zoë\nWhen?, 1999\n'.encode(),
+    ],
+)
+def test_rows_are_the_same_however_they_were_saved(content):
+    assert read_rows(content) == [["question", "answer"], ["Who, then?", "Zoë"], ["When?", "1999"]]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["q", "a"], ["One?", "x"], [], ["Two?", "y"], ["Three?", "z"]],
+        [["q", "a"], ["One?", "1"], [], ["Two?", "y"], ["Three?", "3"]],
+        [["", "q", "a"], ["0", "One?", "x"], ["1", "Two?", "y"]],
+        [["q", "a", "b", "c"], ["One?", "", "", ""], ["Two?", "", "", ""]],
+        [["q", "a"], ['A 5" nail?', "x|y"], ["Two?", "y|z"]],
+        [["price"], ["1,5"], ["2,25"]],
+        [],
+    ],
+)
+def test_data_is_not_mistaken_for_a_title(rows):
+    assert read_rows("\n".join(map(",".join, rows)).encode()) == [row for row in rows if row]
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [(b'a,b\n1,"open\n2,x\n', "Row 2 opens a quot"), (b"a,b\n1,x\n2,x,y\n3,z\n", "Row 3 has 3 cells")],
+)
+def test_a_broken_row_is_named(content, reason):
+    with pytest.raises(ToolError, match=reason):
+        read_rows(content)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values", "note"),
+    [
+        (["1.234,5", "−2,25"], [1234.5, -2.25], ""),
+        (["1,234.5", "(2.25)"], [1234.5, -2.25], ""),
+        (["1\xa0234,5", "2,25-"], [1234.5, -2.25], ""),
+        (["0,125", "1,500"], [0.125, 1.5], ""),
+        (["1.234", "2.500"], [1.234, 2.5], "ambiguous"),
+        (["$1,200.50", "n/a"], [1200.5, None], "is in '$'"),
+        (["5 kg", "3 lb"], ["5 kg", "3 lb"], "units differ"),
+        (["1", "about 2"], ["1", "about 2"], "'about 2' is not a plain number"),
+        (["00123", "04567"], ["00123", "04567"], ""),
+        (["NA", "DE"], ["NA", "DE"], ""),
+        (["12345678901234567890123", "1"], [12345678901234567890123, 1], ""),
+        (["31/01/2024", "01/02/2024"], [date(2024, 1, 31), date(2024, 2, 1)], ""),
+        (["03/01/2024", "01/02/2024"], ["03/01/2024", "01/02/2024"], "day or month first"),
+        (["2024-01-01T01:00+02:00"], [datetime(2023, 12, 31, 23)], "UTC"),
+        (["45296", "45339"], [45296, 45339], "spreadsheet dates"),
+    ],
+)
+def test_cells_are_typed_and_doubts_are_noted(cells, values, note):
+    sheet = from_text("name;value\n" + "".join(f"x;{cell}\n" for cell in cells))
+    assert sheet.columns["value"].values == values
+    assert note in " ".join(sheet.notes) if note else not sheet.notes
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "note"),
+    [
+        ("firm,n\nA,1\nB,2\nTotal,3\n", {"firm": ["A", "B"], "n": [1, 2]}, "row of totals"),
+        ("firm,n\nShell,1\nTotal,7\n", {"firm": ["Shell", "Total"], "n": [1, 7]}, "may be a total"),
+        ("firm,n\n,kg\nA,1\nB,2\n", {"firm": ["A", "B"], "n": [1, 2]}, "n: kg"),
+        ("firm,n\nA,1\n\nSource: a survey\n", {"firm": ["A"], "n": [1]}, "Source: a survey"),
+        ("A,1\nB,2\n", {"column1": ["A", "B"], "column2": [1, 2]}, "no header"),
+        (",2023,2024\nfirm,n,n\nA,1,2\n", {"firm": ["A"], "2023 n": [1], "2024 n": [2]}, "above the header"),
+        ("firm,2023,2024\nA,1,2\n", {"firm": ["A"], "2023": [1], "2024": [2]}, ""),
+        ("n,N\n1,2\n", {"n": [1], "N_2": [2]}, ""),
+    ],
+)
+def test_what_surrounds_a_table_is_left_out_with_a_note(text, columns, note):
+    sheet = from_text(text)
+    assert {name: column.values for name, column in sheet.columns.items()} == columns
+    assert note in " ".join(sheet.notes) if note else not sheet.notes
