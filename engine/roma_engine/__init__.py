@@ -1,22 +1,39 @@
 """The ROMA loop as a library. Only the names listed here are public."""
 
 from roma_engine.errors import OutcomeUnknown, RomaError, ToolError
-from roma_engine.tasks import Approval, Decision, Gap, Source, Strict, Usage
+from roma_engine.library import solve
+from roma_engine.models.protocol import FunctionModel, Model, Reply, Request, Traits
+from roma_engine.roles import ModelRoles
+from roma_engine.spec import Limits
+from roma_engine.tasks import Approval, Brief, Decision, Gap, Plan, Result, Source, Strict, Subtask, Usage, Verdict
 from roma_engine.tools import Tool, ToolContext, Toolkit, ToolkitConfig, ToolResult
 
 __all__ = [
     "Approval",
+    "Brief",
     "Decision",
+    "FunctionModel",
     "Gap",
+    "Limits",
+    "Model",
+    "ModelRoles",
     "OutcomeUnknown",
+    "Plan",
+    "Reply",
+    "Request",
+    "Result",
     "RomaError",
     "Source",
     "Strict",
+    "Subtask",
     "Tool",
     "ToolContext",
     "ToolError",
     "ToolResult",
     "Toolkit",
     "ToolkitConfig",
+    "Traits",
     "Usage",
+    "Verdict",
+    "solve",
 ]

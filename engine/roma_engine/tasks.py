@@ -79,6 +79,10 @@ class Subtask(Strict):
         self.depends_on = list(dict.fromkeys([*self.depends_on, *([self.for_each] if self.for_each else [])]))
         return self
 
+    @property
+    def uses_model(self) -> bool:
+        return self.arguments is None and self.executors != [HUMAN]
+
 
 class Plan(BaseModel):
     """How a task is split. With no subtasks, it is done in one piece, and `note` may say why."""
@@ -87,6 +91,7 @@ class Plan(BaseModel):
     combine: Combine = "synthesize"
     feedback: str = ""
     note: str = ""
+    first: int = Field(default=1, description="The number that ends the first subtask's node id.")
     gaps: list[Gap] = Field(default_factory=list)
 
 
@@ -96,7 +101,8 @@ class Result(BaseModel):
     text: str = ""
     data: JsonValue = None
     failed: bool = False
-    raw: bool = Field(False, description="The text is a tool's own output, which no model has read.")
+    raw: bool = Field(default=False, description="The text is a tool's own output, which no model has read.")
+    joined: bool = Field(default=False, description="The text is several results, one after another.")
     gaps: list[Gap] = Field(default_factory=list)
     sources: list[Source] = Field(default_factory=list)
     verified: bool | None = None
@@ -106,7 +112,7 @@ class Result(BaseModel):
     @property
     def status(self) -> str:
         if self.failed:
-            return "skipped" if self.gaps[0].code == "skipped" else "failed"
+            return "skipped" if [gap.code for gap in self.gaps] == ["skipped"] else "failed"
         return "partial" if self.gaps or self.verified is False else "completed"
 
 
@@ -130,7 +136,7 @@ class Task(BaseModel):
     inputs: tuple[Finding, ...] = ()
     output_schema: dict[str, Any] | None = None
     is_repair: bool = False
-    rank: int = Field(0, description="How many nodes must still run after this one, in the longest chain.")
+    rank: int = Field(default=0, description="How many nodes must still run after this one, in the longest chain.")
 
     @property
     def goal(self) -> str:
@@ -138,13 +144,39 @@ class Task(BaseModel):
 
     @property
     def uses_model(self) -> bool:
-        return self.subtask.arguments is None and self.subtask.executors != [HUMAN] and not self.subtask.for_each
+        return self.subtask.uses_model and not self.subtask.for_each
+
+    def steered(self, feedback: str) -> "Task":
+        """This task with a person's feedback, which the nodes below it inherit."""
+        return self.model_copy(update={"feedback": (*self.feedback, feedback)}) if feedback else self
 
     def gap(self, code: str, reason: str) -> Gap:
         return Gap(node_id=self.id, goal=self.goal, code=code, reason=reason)
 
     def failure(self, code: str, reason: str) -> Result:
         return Result(failed=True, gaps=[self.gap(code, reason)])
+
+
+class Brief(BaseModel):
+    """What a role is given: the task, its finished subtasks, and what was wrong with the last attempt."""
+
+    task: Task
+    findings: dict[str, Finding] = Field(default_factory=dict)
+    combine: Combine = "synthesize"
+    children: int = Field(default=0, description="How many child ids are taken, replaced subtasks included.")
+    gaps: list[Gap] = Field(default_factory=list, description="What the plans had to leave out.")
+    attempt: Result | None = None
+    objection: str = ""
+    by_person: bool = False
+    repairs: int = 0
+
+
+class Override(BaseModel):
+    """What a rerun changes at one node."""
+
+    goal: str | None = None
+    result: str | None = None
+    feedback: str = ""
 
 
 class Verdict(BaseModel):
@@ -165,8 +197,12 @@ class Approval(BaseModel):
     tool: str | None = None
     arguments: dict[str, Any] | None = None
     note: str | None = None
-    output_schema: dict[str, Any] | None = Field(None, description="What a supplied `result` must satisfy, as JSON.")
-    existing: list[str] | None = Field(None, description="Ids of finished subtasks that a repair may depend on.")
+    output_schema: dict[str, Any] | None = Field(
+        default=None, description="What a supplied `result` must satisfy, as JSON."
+    )
+    existing: list[str] | None = Field(
+        default=None, description="Ids of finished subtasks that a repair may depend on."
+    )
     estimate: dict[str, Any] | None = None
 
 

@@ -20,11 +20,11 @@ class ToolResult(BaseModel):
 
     text: str
     is_error: bool = False
-    data: JsonValue = Field(None, description="The same content as a value, for programs, tables and for_each.")
+    data: JsonValue = Field(default=None, description="The same content as a value, for programs, tables and for_each.")
     sources: list[Source] = Field(default_factory=list)
     images: list[str] = Field(default_factory=list, description="Workspace files for a model that can see.")
     gaps: list[Gap] = Field(default_factory=list, description="What a nested agent could not do.")
-    usage: Usage | None = Field(None, description="What a nested agent spent.")
+    usage: Usage | None = Field(default=None, description="What a nested agent spent.")
 
 
 class ToolContext(Protocol):
@@ -49,6 +49,10 @@ class ToolContext(Protocol):
     @property
     def remaining(self) -> Mapping[str, float]:
         """What this call may spend on a nested agent: `max_tokens`, `max_cost_usd` and `max_seconds`."""
+
+    @property
+    def depth(self) -> int:
+        """How many other runs stand above this one in a chain of servers."""
 
     @property
     def traceparent(self) -> str:

@@ -1,0 +1,1 @@
+"""Models: the protocol, and adapters for LiteLLM and for commands."""

@@ -1,0 +1,90 @@
+"""An agent's command-line program as a model: the prompt on its stdin, the reply on its stdout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+from anyio.abc import ByteReceiveStream, Process
+
+from roma_engine.errors import Failure, Interruption
+from roma_engine.models.protocol import Reply, Request, Traits, as_prompt
+from roma_engine.models.provider import ModelSettings
+
+LONGEST_OUTPUT = 10_000_000  # Bytes.
+
+# The shell leads a process group. It starts a watcher and then becomes the command. The watcher reads a pipe that
+# only we can write to, and kills the group when that closes, which happens however we die.
+_TETHER = '(read _ <"/dev/fd/$0"; kill -KILL 0) >/dev/null 2>&1 & exec "$@"'
+
+
+class CommandModel:
+    def __init__(self, settings: ModelSettings) -> None:
+        assert settings.command
+        self._command, self._settings = settings.command, settings
+        self.name = f"command:{Path(settings.command[0]).name}"
+
+    async def traits(self) -> Traits:
+        return Traits(prompt_characters=self._settings.traits({}, native_tools=False).prompt_characters)
+
+    async def complete(self, request: Request) -> Reply:
+        program = shutil.which(os.path.expanduser(self._command[0]))
+        if program is None:
+            remedy = "Give its absolute path as command under [models] in roma.toml"
+            raise Interruption("unknown_model", f"The command {self._command[0]!r} was not found. {remedy}.")
+        try:
+            with anyio.fail_after(self._settings.timeout_seconds):
+                status, output, errors = await _run([os.path.abspath(program), *self._command[1:]], as_prompt(request))
+        except TimeoutError:
+            raise Failure("timeout", f"{self.name} gave no reply within timeout_seconds.") from None
+        except OSError as error:
+            raise Interruption("unknown_model", f"{self.name} cannot be started: {error.strerror}.") from error
+        if status:
+            raise Failure("provider_error", f"{self.name} exited with status {status}: {(errors or output)[-1000:]}")
+        return Reply(text=output)
+
+
+async def _run(command: list[str], prompt: str) -> tuple[int, str, str]:
+    """Run in an empty folder, and leave no process behind."""
+    watched, held = os.pipe()
+    tethered = sys.platform != "win32"
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            async with await anyio.open_process(
+                ["/bin/sh", "-c", _TETHER, str(watched), *command] if tethered else command,
+                stderr=subprocess.PIPE,
+                cwd=folder,
+                start_new_session=tethered,
+                pass_fds=[watched] if tethered else (),
+            ) as process:
+                output, errors = bytearray(), bytearray()
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(_send, process, prompt)
+                    tasks.start_soon(_collect, process, process.stdout, output)
+                    tasks.start_soon(_collect, process, process.stderr, errors)
+                texts = [stream.decode(errors="replace").strip() for stream in (output, errors)]
+                return await process.wait(), texts[0], texts[1]
+    finally:
+        os.close(watched)
+        os.close(held)
+
+
+async def _send(process: Process, prompt: str) -> None:
+    assert process.stdin
+    with suppress(anyio.BrokenResourceError, OSError):  # It exited without reading; its status says why.
+        await process.stdin.send(prompt.encode())
+        await process.stdin.aclose()
+
+
+async def _collect(process: Process, stream: ByteReceiveStream | None, into: bytearray) -> None:
+    assert stream
+    async for chunk in stream:
+        into += chunk
+        if len(into) > LONGEST_OUTPUT:
+            with suppress(ProcessLookupError):
+                process.kill()
+            return

@@ -1,0 +1,82 @@
+"""What a provider's error means: try again, ask differently, give up on the call, or stop the run."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+
+from roma_engine.text import shorten
+
+_NO_CREDIT = re.compile(
+    r"insufficient[_ ](quota|credit|balance|funds)|credit balance|billing_hard_limit|no credit", re.I
+)
+_NO_KEY = re.compile(
+    r"api[_ -]?key.{0,60}(must be set|not valid|invalid|missing|not set)|missing.{0,40}(key|cred)", re.I
+)
+_NO_MODEL = re.compile(
+    r"LLM Provider NOT provided|model_not_found|(invalid|unknown|not a valid) model"
+    r"|model\b.{0,100}(not found|does not exist)",
+    re.I,
+)
+_TOO_LONG = re.compile(r"ContextWindowExceeded|context[_ ](length|size|window)", re.I)
+_NOT_CONNECTED = ("ConnectError", "ConnectTimeout", "ClientConnectorError", "ConnectionRefusedError", "gaierror")
+
+REMEDIES = {
+    "bad_key": "Set the provider's key in its environment variable, or as api_key under [models] in roma.toml",
+    "no_credit": "Add credit with the provider",
+    "unknown_model": "Correct the model's name, as provider/model, in roma.toml or ROMA_MODEL",
+    "unreachable": "Check the network, and api_base under [models] in roma.toml",
+}
+"""The faults of a whole provider, which interrupt a run."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    code: str
+    message: str
+    retry_after: float | None = None
+
+
+def classify(error: Exception) -> Fault:
+    status = getattr(error, "status_code", None)
+    message = shorten(str(error).partition("\nTraceback")[0].replace("litellm.", "").strip(), 1000)
+    kinds = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
+    if isinstance(error, TimeoutError):
+        return Fault("timeout", "no reply came within timeout_seconds")
+    if kinds.intersection(_NOT_CONNECTED) and not kinds & {"ServerDisconnectedError", "ConnectionResetError"}:
+        return Fault("unreachable", message)
+    if status == 402 or _NO_CREDIT.search(message):
+        return Fault("no_credit", message)
+    if status == 429:
+        return Fault("rate_limited", message, _retry_after(error))
+    if "ContentPolicyViolationError" in kinds:
+        return Fault("refused", message)
+    if status in (401, 403) or _NO_KEY.search(message):
+        return Fault("bad_key", message)
+    if _TOO_LONG.search(message):
+        return Fault("too_long", message)
+    if status == 404 or _NO_MODEL.search(message):
+        return Fault("unknown_model", message)
+    if status in (400, 413, 422):
+        return Fault("bad_request", message)
+    return Fault("timeout" if status == 408 else "provider_error", message, _retry_after(error))
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(20):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _retry_after(error: Exception) -> float | None:
+    headers = getattr(error, "litellm_response_headers", None) or {}
+    value = str(headers.get("retry-after") or headers.get("Retry-After") or "")
+    if re.fullmatch(r"\d+(\.\d+)?", value):
+        return float(value)
+    with suppress(ValueError):
+        return max(parsedate_to_datetime(value).timestamp() - time.time(), 0.0)
+    return None

@@ -1,0 +1,64 @@
+"""JSON Schema in the small dialect that every provider and host accepts."""
+
+import json
+from typing import Any
+
+DEEPEST = 8  # Ends a schema that refers to itself.
+_KEPT = ("type", "description", "enum", "default", "minimum", "maximum", "minItems", "maxItems")
+
+
+def simplify(schema: dict[str, Any]) -> dict[str, Any]:
+    """A tool's parameters with no references or unions, and with `items` on every array."""
+    return {"properties": {}, **_simplify(schema, schema, ()), "type": "object"}
+
+
+def _simplify(node: Any, root: dict[str, Any], trail: tuple[str, ...]) -> dict[str, Any]:
+    if not isinstance(node, dict):
+        return {"type": "string"}
+    if isinstance(reference := node.get("$ref"), str):
+        if reference in trail or len(trail) >= DEEPEST:
+            return {"type": "object"}
+        rest = {key: value for key, value in node.items() if key != "$ref"}
+        return _simplify({**_follow(reference, root), **rest}, root, (*trail, reference))
+    for keyword in ("allOf", "anyOf", "oneOf"):
+        if isinstance(node.get(keyword), list):
+            return _merge(node, keyword, root, trail)
+    simple = {key: node[key] for key in _KEPT if node.get(key) is not None}
+    if "const" in node:
+        simple["enum"] = [node["const"]]
+    if isinstance(simple.get("type"), list):
+        simple["type"] = next((name for name in simple["type"] if name != "null"), "string")
+    if isinstance(node.get("properties"), dict):
+        properties = {name: _simplify(inner, root, trail) for name, inner in node["properties"].items()}
+        simple |= {"type": "object", "properties": properties}
+        if isinstance(node.get("required"), list) and (required := [n for n in node["required"] if n in properties]):
+            simple["required"] = required
+    if simple.get("type") == "array" or "items" in node:
+        simple |= {"type": "array", "items": _simplify(node.get("items") or None, root, trail)}
+    return {"type": "string", **simple}
+
+
+def _follow(reference: str, root: dict[str, Any]) -> dict[str, Any]:
+    target: Any = root
+    for name in reference.split("/")[1:]:
+        target = target.get(name.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+    return target if reference.startswith("#") and isinstance(target, dict) else {"type": "object"}
+
+
+def _merge(node: dict[str, Any], keyword: str, root: dict[str, Any], trail: tuple[str, ...]) -> dict[str, Any]:
+    """One schema for several: objects pool their properties, and other choices are named in the description."""
+    own = {key: value for key, value in node.items() if key != keyword}
+    choices = [_simplify(choice, root, trail) for choice in node[keyword] if choice != {"type": "null"}]
+    if "properties" in own:
+        choices.append(_simplify(own, root, trail))
+    merged = {**(choices[0] if choices else {}), **{key: own[key] for key in _KEPT if own.get(key) is not None}}
+    if objects := [choice for choice in choices if "properties" in choice]:
+        needs = [set(choice.get("required", ())) for choice in objects]
+        required = set.union(*needs) if keyword == "allOf" else set.intersection(*needs)
+        merged["properties"] = {name: inner for choice in objects for name, inner in choice["properties"].items()}
+        merged |= {"type": "object", "required": sorted(required | set(own.get("required", ())))}
+    elif choices and all("enum" in choice for choice in choices):
+        merged["enum"] = [value for choice in choices for value in choice["enum"]]
+    elif len(choices) > 1 and keyword != "allOf":
+        merged["description"] = f"{merged.get('description', '')} May also be: {json.dumps(choices[1:])[:300]}".strip()
+    return _simplify(merged, root, trail)

@@ -1,0 +1,1 @@
+"""Where runs are kept: the journal in a database, and files in a workspace."""

@@ -1,0 +1,31 @@
+"""The little that a store needs from a database."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol
+
+Row = Sequence[Any]
+
+
+class Transaction(Protocol):
+    async def execute(self, sql: str, parameters: Row = ()) -> Sequence[Row]: ...
+
+    async def execute_many(self, sql: str, rows: Sequence[Row]) -> None: ...
+
+    async def announce(self, run_id: str) -> None:
+        """Tell other processes, on commit, that this run's state has changed."""
+
+
+class Database(Protocol):
+    """Parameters are written `?`. Every fault of the database is raised as a StoreError."""
+
+    now: str
+    """SQL for the time in seconds, on the one clock that all processes share."""
+
+    async def read(self, sql: str, parameters: Row = ()) -> Sequence[Row]: ...
+
+    def transaction(self) -> AbstractAsyncContextManager[Transaction]:
+        """Commits or rolls back whole, even if the task is cancelled."""
+
+    async def listen(self, changed: Callable[[str | None], None]) -> None:
+        """Report, until cancelled, the runs that other processes announce. None means that any may have changed."""

@@ -1,0 +1,71 @@
+"""Keeping text as text: free of secrets, storable, and unable to pose as part of a prompt."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+from urllib.parse import quote
+
+SHORTEST_SECRET = 8  # Anything shorter is a placeholder such as "none", and would match ordinary words.
+_TASK_TAG = re.compile(r"<(?=\s*/?\s*task\b)", re.IGNORECASE)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def scrub(value: Any, secrets: Iterable[str] = ()) -> Any:
+    """A JSON value without the secrets, and without halves of characters, which UTF-8 cannot hold."""
+    forms = {form for secret in secrets if len(secret) >= SHORTEST_SECRET for form in _spellings(secret)}
+    longest_first = sorted(forms, key=len, reverse=True)
+
+    def clean(item: Any) -> Any:
+        if isinstance(item, str):
+            for form in longest_first:
+                item = item.replace(form, "[secret]")
+            return item if item.isascii() else _SURROGATE.sub("\ufffd", item)
+        if isinstance(item, dict):
+            return {clean(key): clean(inner) for key, inner in item.items()}
+        return [clean(inner) for inner in item] if isinstance(item, list) else item
+
+    return clean(value)
+
+
+def _spellings(secret: str) -> tuple[str, ...]:
+    return secret, quote(secret, safe="", errors="replace"), json.dumps(secret)[1:-1]
+
+
+def defuse(text: str) -> str:
+    return _TASK_TAG.sub("&lt;", text)
+
+
+def tagged(tag: str, body: str, label: str = "") -> str:
+    """A section of a prompt, which its body can neither close nor pass off as the task."""
+    body = defuse(body).replace(f"</{tag}", f"&lt;/{tag}")
+    if tag == "task":
+        return f"<task>{body}</task>"
+    attribute = f" of={json.dumps(shorten(label, 300), ensure_ascii=False).replace('<', '&lt;')}" if label else ""
+    return f"<{tag}{attribute}>\n{body}\n</{tag}>"
+
+
+def shorten(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: max(length - 1, 0)] + "…"
+
+
+def size(value: Any) -> int:
+    """Characters as JSON, which is how a host counts them."""
+    return len(json.dumps(value, ensure_ascii=False))
+
+
+def head(text: str, room: int) -> str:
+    """A start of the text whose JSON takes at most `room` characters, or close to all of them."""
+    text = text[: max(room, 0)]
+    while text and (taken := size(text) - 2) > room:
+        text = text[: len(text) * room // taken]
+    return text
+
+
+def fair_share(sizes: Sequence[int], room: int) -> int:
+    """The largest cap under which all fit: short ones stay whole, and long ones share the rest."""
+    for index, length in enumerate(sorted(sizes)):
+        if length > (cap := room // (len(sizes) - index)):
+            return max(cap, 0)
+        room -= length
+    return max(sizes, default=0)
