@@ -1,0 +1,3 @@
+from roma_server.cli import main
+
+main()
