@@ -2,18 +2,21 @@
 
 import signal
 import socket
-import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
 from mcp.server.transport_security import TransportSecuritySettings
+from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from roma_engine import RomaError
 from roma_server import settings
 from roma_server.guard import guarded
 from roma_server.mcp_server import RomaServer
+from roma_server.rest import rest_app
 from roma_server.runs import open_runs
+from roma_server.terminal import say
 
 GRACE_SECONDS = 2  # Open streams never end by themselves.
 
@@ -28,18 +31,39 @@ class _Server(uvicorn.Server):
 
 
 async def serve_http(host: str, port: int) -> None:
+    """MCP, REST and the viewer."""
     async with open_runs() as runs:
-        server = RomaServer(runs)
+        server, app = RomaServer(runs), rest_app(runs)
         unguarded = TransportSecuritySettings(enable_dns_rebinding_protection=False)  # Our guard covers every route.
-        app = await guarded(server.streamable_http_app(transport_security=unguarded), runs, settings.load(), host)
-        try:
-            listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-        except OSError as error:
-            raise RomaError(f"Cannot listen on {host} port {port}: {error.strerror}. Choose another --port.") from None
-        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        print(f"Serving MCP at {address}/mcp", file=sys.stderr, flush=True)
-        config = uvicorn.Config(
-            app, log_level="warning", ws="none", lifespan="off", timeout_graceful_shutdown=GRACE_SECONDS
-        )
+        app.router.routes.insert(0, Route("/mcp", server.streamable_http_app(transport_security=unguarded)))
+        behind_guard = await guarded(app, runs, settings.load(), host)
+        listener, address = _listen(host, port)
+        say(f"Serving MCP at {address}/mcp and the viewer at {address}/", aside=True)
         async with server.session_manager.run():
-            await _Server(config).serve([listener])
+            await _serve(behind_guard, listener)
+
+
+async def serve_viewer(port: int, on_listening: Callable[[str], None]) -> None:
+    """The viewer and the REST routes that it uses, for this machine alone."""
+    async with open_runs() as runs:
+        behind_guard = await guarded(rest_app(runs), runs, settings.load(), "127.0.0.1")
+        listener, address = _listen("127.0.0.1", port)
+        on_listening(address)
+        await _serve(behind_guard, listener)
+
+
+def _listen(host: str, port: int) -> tuple[socket.socket, str]:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise RomaError(f"Cannot listen on {host} port {port}: {error.strerror}. Choose another --port.") from None
+    # Accepted sockets inherit this. Without it, a reply's body waits some 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+
+async def _serve(app: ASGIApp, listener: socket.socket) -> None:
+    config = uvicorn.Config(
+        app, log_level="warning", ws="none", lifespan="off", timeout_graceful_shutdown=GRACE_SECONDS
+    )
+    await _Server(config).serve([listener])

@@ -65,6 +65,8 @@ VERBS: dict[str, tuple[type[arguments.Arguments], str, str]] = {
         "List the models, profiles, limits, readable folders, and the executors with their tools and health.",
     ),
 }
+APP_URI = "ui://roma/viewer.html"
+_SHOWN_IN_APP = ("solve", "plan", "rerun")  # A host draws a page for each call, so only those that start runs have one.
 _READ_ONLY = ("get_trace", "describe")
 _SUBTASK = {
     "id": "Unique in the plan.",
@@ -77,7 +79,7 @@ _SUBTASK = {
 }
 
 
-def _input_schema(model: type[arguments.Arguments]) -> dict[str, Any]:
+def input_schema(model: type[arguments.Arguments]) -> dict[str, Any]:
     schema = simplify(model.model_json_schema())
     schema.pop("description", None)
     for name, field in schema["properties"].items():
@@ -97,7 +99,8 @@ def tool_list() -> list[Tool]:
             name=name,
             title=title,
             description=description,
-            input_schema=_input_schema(model),
+            input_schema=input_schema(model),
+            _meta={"ui": {"resourceUri": APP_URI}} if name in _SHOWN_IN_APP else None,
             annotations=ToolAnnotations(
                 read_only_hint=name in _READ_ONLY,
                 destructive_hint=name in ("approve", "cancel"),

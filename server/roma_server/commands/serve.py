@@ -10,7 +10,7 @@ from roma_server.commands import app
 
 @app.command(rich_help_panel="Serve")
 def serve(
-    http: Annotated[bool, typer.Option("--http", help="Serve Streamable HTTP at /mcp, in place of stdio.")] = False,
+    http: Annotated[bool, typer.Option("--http", help="In place of stdio: MCP at /mcp, REST and the viewer.")] = False,
     host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1. Any other address needs a token.")] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: 8765.")] = None,
 ) -> None:

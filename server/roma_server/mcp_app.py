@@ -1,0 +1,60 @@
+"""The viewer as an MCP App. The page acts through the ordinary tools, and reads through unlisted resources."""
+
+import json
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl
+
+from mcp.server.apps import APP_MIME_TYPE, EXTENSION_ID
+from mcp.server.context import ServerRequestContext
+from mcp.server.extension import ResourceProvider
+from mcp.server.mcpserver.exceptions import ResourceError, ResourceNotFoundError
+from mcp.types import ReadResourceRequestParams, ReadResourceResult, Resource, TextResourceContents
+from pydantic import ValidationError
+
+from roma_engine import RomaError
+from roma_engine.errors import NotFound, explain
+from roma_server.mcp_tools import APP_URI
+
+if TYPE_CHECKING:
+    from roma_server.runs import Runs
+
+VIEWS_URI = "ui://roma/views/"
+_META = {"ui": {"csp": {}, "prefersBorder": True}}  # No domain is declared, so the host lets the page reach none.
+
+
+class _App(ResourceProvider):
+    identifier = EXTENSION_ID
+
+    def __init__(self, runs: "Runs") -> None:
+        self._runs = runs
+
+    async def list_resources(self, ctx: ServerRequestContext[Any, Any]) -> list[Resource]:
+        description = "A run's live tree, with its approvals."
+        return [Resource(uri=APP_URI, name="viewer", description=description, mime_type=APP_MIME_TYPE, _meta=_META)]
+
+    async def read_resource(
+        self, ctx: ServerRequestContext[Any, Any], params: ReadResourceRequestParams
+    ) -> ReadResourceResult | None:
+        if (uri := str(params.uri)) != APP_URI and not uri.startswith(VIEWS_URI):
+            return None
+        # Imported here, so that a host which shows no Apps never pays for the viewer.
+        from roma_server.mcp_server import caller_of
+        from roma_server.viewer import page, views
+
+        if uri == APP_URI:
+            text = page.html(in_host=True)
+            return ReadResourceResult(
+                contents=[TextResourceContents(uri=uri, mime_type=APP_MIME_TYPE, text=text, _meta=_META)]
+            )
+        name, _, query = uri.removeprefix(VIEWS_URI).partition("?")
+        try:
+            text = json.dumps(await views.read(self._runs, caller_of(ctx), name, dict(parse_qsl(query))))
+        except ValidationError as error:
+            raise ResourceError(explain(error)) from None
+        except RomaError as error:
+            raise (ResourceNotFoundError if isinstance(error, NotFound) else ResourceError)(str(error)) from None
+        return ReadResourceResult(contents=[TextResourceContents(uri=uri, mime_type="application/json", text=text)])
+
+
+def extension(runs: "Runs") -> ResourceProvider:
+    return _App(runs)
