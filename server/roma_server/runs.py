@@ -16,7 +16,7 @@ from roma_engine.storage.store import no_such_run
 from roma_engine.storage.workspace import history
 from roma_engine.text import scrub, shorten, size
 from roma_engine.toolbox import Toolbox, qualify
-from roma_server import answering, arguments, profiles, results, settings, starting, traces
+from roma_server import answering, arguments, profiles, quotas, results, settings, starting, traces
 from roma_server.arguments import Caller
 from roma_server.keeper import Keeper, open_keeper
 from roma_server.storage import open_storage
@@ -87,6 +87,7 @@ class Runs:
     async def delete(self, caller: Caller, run_id: str) -> None:
         """Remove a run with its files, cancelling it first."""
         run_id = await self.cancel(caller, arguments.Cancel(run_id=run_id))
+        await quotas.check_deletion(self.store.database, quotas.quota_of(settings.load(), caller), caller, run_id)
         await self.store.delete(run_id)
         await self.wiring.workspace(run_id).remove()
 
@@ -134,8 +135,8 @@ class Runs:
             raise NotFound(f"The file {name[:200]!r} was not found in this run. Its result lists the artifacts.")
         return await self.wiring.workspace(run.id).blobs.get(run.id, versions[-1])
 
-    async def describe(self) -> State:
-        current = settings.load()
+    async def describe(self, caller: Caller | None = None) -> State:
+        current, caller = settings.load(), caller or Caller()
         toolkits = self.wiring.toolkits(current, current.toolkits)
         executors = {
             name: {"name": name, "health": "starting: it has not answered yet", "tools": []} for name in toolkits
@@ -159,15 +160,18 @@ class Runs:
         listed: list[State] = list(executors.values())
         description = {
             "version": version("roma-mcp"),
-            "home": str(settings.home()),
+            "home": str(settings.home()) if caller.admin else None,
             "models": {name: model.name for name, model in self.wiring.models(current).items()},
             "verify": current.verify,
             "profiles": profiles.descriptions(current),
             "limits": dict(current.limits),
-            "roots": [str(root) for root in current.roots],
+            "roots": [str(root) for root in current.roots if caller.admin or not starting.opens_runs(root)],
             "executors": listed,
             "omitted": 0,
         }
+        if caller.name:
+            quota = await quotas.report(self.store.database, quotas.quota_of(current, caller), caller)
+            description["identity"] = {"name": caller.name, "admin": caller.admin, "quota": quota}
         while size(description) > results.LARGEST_RESULT - 20 and listed:
             longest = max(listed, key=lambda entry: len(entry["tools"]))["tools"] or listed
             description["omitted"] += len(longest) - len(longest) // 2  # type: ignore[operator]

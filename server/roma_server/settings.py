@@ -1,16 +1,18 @@
 """The operator's settings: defaults, then roma.toml, then the environment."""
 
 import codecs
+import ipaddress
 import json
 import os
 import re
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
 import platformdirs
-from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator, model_validator
 
 from roma_engine import Limits, RomaError, Strict
 from roma_engine.errors import explain, unknown
@@ -22,6 +24,7 @@ KINDS = ("think", "write", "search", "code")
 ROLES = ("atomizer", "planner", "executor", "aggregator", "verifier")
 LARGEST_FILE = 1_000_000  # Bytes.
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
+_PUBLIC_URL = re.compile(r"(https?://(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?)(?:/mcp)?/?")
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)$")
 
 
@@ -50,10 +53,46 @@ class Profile(Shape):
     prompts: Path | None = Field(default=None, description="A folder of Markdown files that replace prompts.")
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def check_secure(url: str) -> str:
+    parts = urlsplit(url)
+    if not (parts.hostname and (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname)))):
+        raise ValueError("the issuer and its keys need an https:// address, unless they are on this machine")
+    return url
+
+
+def _origin(url: str) -> str:
+    """As a browser writes it."""
+    if not (match := _PUBLIC_URL.fullmatch(url.strip().lower())):
+        raise ValueError("write a scheme and a host with no path, such as https://roma.example.com")
+    return match[1].removesuffix(":443" if match[1].startswith("https") else ":80")
+
+
+class OAuth(Strict):
+    issuer: Annotated[str, AfterValidator(check_secure)]
+    audience: str = Field(min_length=1)
+    admins: list[str] = Field(default_factory=list, description="Values of the claim `sub`.")
+    scopes: list[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")]] = Field(default_factory=list)
+
+
+class Quota(Strict):
+    daily_cost_usd: float | None = Field(default=None, ge=0)
+    max_concurrent_runs: int | None = Field(default=None, ge=0)
+
+
 class Settings(Shape):
     roots: list[Path] = Field(default_factory=list)
     confirm_approvals: bool = True
     token: SecretStr | None = None
+    public_urls: list[Annotated[str, AfterValidator(_origin)]] = Field(default_factory=list)
+    oauth: OAuth | None = None
+    quotas: dict[str, Quota] = Field(default_factory=dict)
     database_url: SecretStr | None = None
     storage_url: str | None = None
     cluster: bool = False
@@ -171,5 +210,5 @@ def _parse(variable: str, key: str, text: str) -> Any:
             return json.loads(text)
         except ValueError as error:
             raise RomaError(f'{variable} is not valid JSON: {error}. Write a list as ["a", "b"].') from None
-    separator = {"roots": os.pathsep, "toolkits": ","}.get(key)
+    separator = {"roots": os.pathsep, "toolkits": ",", "public_urls": ",", "admins": ",", "scopes": ","}.get(key)
     return [item.strip() for item in text.split(separator) if item.strip()] if separator else text

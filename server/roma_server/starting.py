@@ -30,7 +30,7 @@ from roma_engine.text import scrub
 from roma_engine.toolbox import Toolbox
 from roma_server import arguments, profiles
 from roma_server.arguments import Caller
-from roma_server.settings import KINDS, Settings
+from roma_server.settings import KINDS, Settings, home
 from roma_server.wiring import Wiring
 
 LONGEST_CHAIN = 3
@@ -43,6 +43,7 @@ async def start(
 ) -> str:
     """Store a new run, and return its id. Nothing is stored if anything is wrong."""
     assert given.goal
+    _check_roots(settings, caller)
     shape, must_plan = profiles.apply(settings, given.profile), not isinstance(given, arguments.Solve)
     spec = Spec(
         goal=scrub(given.goal, settings.secrets()),
@@ -77,6 +78,7 @@ async def start(
 
 async def rerun(wiring: Wiring, settings: Settings, caller: Caller, given: arguments.Rerun, first: RunRecord) -> str:
     store = wiring.store
+    _check_roots(settings, caller)
     if first.owned and not first.settled:
         raise RomaError("That run is still working. Wait for it with solve, or cancel it, then rerun it.")
     spec, steps = await store.spec(first.id), await store.steps(first.id, inputs=True)
@@ -190,6 +192,27 @@ async def _inherit(wiring: Wiring, earlier: RunRecord, workspace: Workspace, inp
     return findings
 
 
+def opens_runs(root: Path) -> bool:
+    """Whether toolkits would reach other runs through this root. They skip ROMA_HOME only in a root above it."""
+    return root == home() or root.is_relative_to((home() / "runs").resolve())
+
+
+def _check_roots(settings: Settings, caller: Caller) -> None:
+    if not caller.admin and any(map(opens_runs, settings.roots)):
+        raise RomaError(
+            "This server's roots name ROMA_HOME or its runs folder, which hold everyone's runs, so only an admin may "
+            "start one. The operator must take that folder out of roots in roma.toml."
+        )
+
+
+def _may_read(caller: Caller, path: Path, root: Path) -> bool:
+    if not path.is_relative_to(root):
+        return False
+    # Folders are compared by identity, since some file systems take a name in any case.
+    below_root = [folder for folder in path.parents if folder.is_relative_to(root)]
+    return caller.admin or not any(folder.exists() and folder.samefile(home()) for folder in below_root)
+
+
 def _locate(name: str, roots: Sequence[Path], caller: Caller) -> Path:
     given = Path(url2pathname(urlsplit(name).path) if name.startswith("file://") else name)
     try:
@@ -199,7 +222,7 @@ def _locate(name: str, roots: Sequence[Path], caller: Caller) -> Path:
             if caller.any_file or given.is_absolute()
             else [(root / given).resolve() for root in roots]
         )
-        allowed = [path for path in candidates if caller.any_file or any(path.is_relative_to(root) for root in roots)]
+        allowed = [path for path in candidates if caller.any_file or any(_may_read(caller, path, r) for r in roots)]
         path = next((path for path in allowed if path.is_file()), None)
     except (OSError, RuntimeError) as error:
         raise RomaError(f"Cannot read {name}: {error}.") from error
