@@ -203,7 +203,7 @@ async def test_closing_leaves_no_process(tmp_path, run, flags):
         (form(sure={"type": "boolean"}), ["Yes"], {"action": "accept", "content": {"sure": True}}),
         (form(n={"type": "integer", "maximum": 5}), ["many", "9", "3"], {"action": "accept", "content": {"n": 3}}),
         (form(n={"type": "integer"}), ["a", "b", "c"], {"action": "cancel"}),
-        (form(), [Decision()], {"action": "accept", "content": {}}),
+        (form(), ["no", "yes"], {"action": "accept", "content": {}}),
         (form(name={"type": "string"}), [Decision(decision="reject")], {"action": "decline"}),
         (
             {"mode": "url", "message": "Well?", "url": "https://a.example", "elicitationId": "1"},

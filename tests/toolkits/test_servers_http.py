@@ -12,6 +12,7 @@ from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToke
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
 from mcp.server.request_state import RequestStateSecurity
 from mcp.shared.auth import OAuthToken
+from starlette.responses import JSONResponse
 
 from roma_engine import OutcomeUnknown, RomaError, ToolError
 from roma_toolkits.servers import login
@@ -78,6 +79,22 @@ async def test_a_restart_of_the_server_costs_no_call_and_its_absence_is_a_known_
         with pytest.raises(ToolError, match="'it' is unusable: it cannot be reached") as caught:
             await echo.call({"text": "gone"}, run)
         assert not isinstance(caught.value, OutcomeUnknown)
+
+
+async def test_a_lost_session_that_is_reported_as_a_bad_request_is_renewed(tmp_path, run):
+    app, sessions, lost = APPS["legacy"](), set(), set()
+    body = {"jsonrpc": "2.0", "id": None, "error": {"code": -32000, "message": "No valid session ID provided"}}
+
+    async def forgetful(scope, receive, send):
+        if session := dict(scope.get("headers", ())).get(b"mcp-session-id"):
+            sessions.add(session)
+        await (JSONResponse(body, 400) if session in lost else app)(scope, receive, send)
+
+    async with serving(forgetful) as url, loaded(tmp_path, {"url": f"{url}/mcp"}) as server:
+        await server.tools()
+        lost.update(sessions)
+        assert (await run.use(server, "echo", text="back")).text == "back"
+    assert len(sessions) == 2
 
 
 async def test_a_timeout_and_a_gateway_error_are_unknown_outcomes(tmp_path, run):

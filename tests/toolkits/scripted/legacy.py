@@ -16,7 +16,21 @@ import time
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 FLAGS = dict(argument.partition("=")[::2] for argument in sys.argv[1:])
 EXTRA = [name for name in FLAGS.get("--tools", "").split(",") if name]
-READS = ["echo", "reply", "big", "picture", "whoami", "meet", "ask", "sleep", "freeze", "spawn", "grow", "crash"]
+READS = [
+    "echo",
+    "gate",
+    "reply",
+    "big",
+    "picture",
+    "whoami",
+    "meet",
+    "ask",
+    "sleep",
+    "freeze",
+    "spawn",
+    "grow",
+    "crash",
+]
 WRITES = ["append", "die"]
 output, barriers, answers = threading.Lock(), {}, {}
 
@@ -60,6 +74,12 @@ def call(name, arguments, meta):
         case "sleep":
             time.sleep(arguments["seconds"])
             return text("slept")
+        case "gate":
+            with open(arguments["path"], "w") as file:
+                file.write(str(os.getppid()))
+            while not os.path.exists(arguments["path"] + ".open"):
+                time.sleep(0.02)
+            return text("opened")
         case "spawn":
             deaf = "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(120)"
             return text([os.getppid(), os.getpid(), subprocess.Popen([sys.executable, "-c", deaf]).pid])

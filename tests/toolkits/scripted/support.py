@@ -108,3 +108,21 @@ def is_running(pid):
             return False
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
     return state[:1] not in ("", "Z")
+
+
+def parent_of(pid):
+    if (stat := Path(f"/proc/{pid}/stat")).exists():
+        return int(stat.read_text().rpartition(") ")[2].split()[1])
+    return int(subprocess.check_output(["ps", "-o", "ppid=", "-p", str(pid)]))
+
+
+def set_up(home, settings="", /, **servers):
+    """Write a home's mcp.json, and a roma.toml with no verifier and no toolkits of its own."""
+    home.mkdir(exist_ok=True)
+    (home / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    (home / "roma.toml").write_text(f'verify = "off"\ntoolkits = []\n{settings}')
+
+
+def direct(key, tool, /, **arguments):
+    """A subtask that is one call, with no model."""
+    return {"id": key, "goal": key, "executors": [tool], "arguments": arguments}

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from pydantic import BaseModel, Field, JsonValue, ValidationError
 from roma_engine import Approval, Gap, Source, ToolContext, ToolError, ToolResult, Usage
 from roma_toolkits.servers.connection import Connection
 from roma_toolkits.servers.content import folder_of
-from roma_toolkits.servers.link import root_cause
+from roma_toolkits.servers.link import MAX_PAGES, root_cause
 
 STARTERS = ("solve", "plan", "rerun")
 RESERVED = ("approve", "respond", "cancel")
@@ -22,7 +21,6 @@ RESERVED = ("approve", "respond", "cancel")
 POLL_SECONDS = 5  # Also the longest that a question waits unseen while other branches of the inner run work.
 RETRY_SECONDS = (0, 1, 4)
 MAX_ARTIFACTS = 50
-_FINAL = ("completed", "partial", "failed", "cancelled")
 
 
 class _Pending(BaseModel, extra="allow"):
@@ -74,41 +72,38 @@ class InnerRun:
         self._server = connection.entry.name
         self._passed_up: set[str] = set()
         self._refusals: dict[str, list[str]] = {}
+        self._sending = 0
         self._answered = anyio.Event()
 
     async def complete(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
         if isinstance(handle := self._context.handle, dict):
-            state = await self._call("solve", run_id=handle["run_id"], wait_seconds=0)
+            state = await self._step("solve", run_id=handle["run_id"], wait_seconds=0)
         else:
             # The first call returns at once, so that the run's id is saved before there is anything to lose.
             arguments = arguments | {"wait_seconds": 0}
             if tool == "rerun" or not arguments.get("run_id"):
                 arguments["request_id"] = hashlib.sha256(self._context.id.encode()).hexdigest()[:32]
-            state = await self._call(tool, **arguments)
+            state = await self._step(tool, **arguments)
             await self._context.save_handle({"run_id": state.run_id})
         try:
             state = await self._follow(state)
         except ExceptionGroup as group:
             raise root_cause(group) from None
-        if state.status == "interrupted":
-            raise ToolError(
-                f"Run {state.run_id} on {self._server!r} is interrupted: {(state.error or {}).get('message')} "
-                "Mend that on that server; its `solve` with this run_id then goes on."
-            )
         return await self._result(state)
 
     async def _follow(self, state: _State) -> _State:
         async with anyio.create_task_group() as tasks:
-            while state.status not in (*_FINAL, "interrupted"):
+            while state.status in ("running", "needs_approval", "needs_input"):
                 for item in [*state.approvals, *state.requests]:
                     if item.id not in self._passed_up:
                         self._passed_up.add(item.id)
                         tasks.start_soon(self._pass_up, state.run_id, item, item in state.approvals)
-                if state.status != "running":
-                    with anyio.move_on_after(POLL_SECONDS):
+                # Answers that came together all go down first, so that what follows from them comes up together.
+                with anyio.move_on_after(POLL_SECONDS):
+                    if state.status != "running" or self._sending:
                         await self._answered.wait()
                 self._answered = anyio.Event()
-                state = await self._call("solve", run_id=state.run_id, wait_seconds=POLL_SECONDS)
+                state = await self._step("solve", run_id=state.run_id, wait_seconds=POLL_SECONDS)
             tasks.cancel_scope.cancel()
         return state
 
@@ -116,65 +111,84 @@ class InnerRun:
         refusals = self._refusals.setdefault(item.id, [])
         name, fields = f"{item.id}-{len(refusals)}", item.model_extra or {}
         if is_approval:
-            notes = [*refusals[-1:], f"From the chained server {self._server!r}.", fields.get("note") or ""]
-            approval = Approval.model_validate(fields | {"note": " ".join(notes).strip()})
-            decision = await self._context.ask(name, approval)
+            origin = f"From run {run_id} on the chained server {self._server!r}."
+            note = " ".join(filter(None, [*refusals[-1:], origin, fields.get("cut"), fields.get("note")]))
+            decision = await self._context.ask(name, Approval.model_validate(fields | {"note": note}))
             tool, reply = "approve", {"approval_ids": [item.id], **decision.model_dump(exclude_defaults=True)}
         else:
             prompt = "\n\n".join([fields["prompt"], *refusals[-1:]])
             text, sources = await self._context.ask_host(name, fields["role"], prompt)
             cited = [source.model_dump(include={"uri", "title"}) for source in sources]
             tool, reply = "respond", {"answers": [{"id": item.id, "text": text, "sources": cited}]}
+        self._sending += 1
         try:
-            # The outer run may suspend now, for its other questions. This answer must still arrive.
-            with anyio.move_on_after(POLL_SECONDS, shield=True):
-                await self._call(tool, run_id=run_id, wait_seconds=0, **reply)
-                return
-            await self._call(tool, run_id=run_id, wait_seconds=0, **reply)
+            # The outer run may suspend now, for its other questions. This answer should still arrive.
+            with anyio.move_on_after(POLL_SECONDS, shield=True) as grace:
+                await self._step(tool, run_id=run_id, wait_seconds=0, **reply)
+            if grace.cancelled_caught:
+                await self._step(tool, run_id=run_id, wait_seconds=0, **reply)
         except _Refused as error:
             refusals.append(f"The last reply was refused. {error}")
             self._passed_up.discard(item.id)
         finally:
-            self._answered.set()
+            self._sending -= 1
+            if not self._sending:
+                self._answered.set()
 
-    async def _call(self, tool: str, /, **arguments: Any) -> _State:
+    async def _step(self, tool: str, /, **arguments: Any) -> _State:
+        try:
+            return _State.model_validate(await self._call(tool, **arguments))
+        except ValidationError:
+            raise ToolError(f"{self._server!r} has the tools of roma-mcp, but {tool} gave no run's result.") from None
+
+    async def _call(self, tool: str, /, **arguments: Any) -> Any:
         """Every call here is harmless to repeat, so the wait survives a restart of the inner server."""
         for pause in (*RETRY_SECONDS, None):
             try:
                 reply = await self._connection.request(
                     lambda client: client.call_tool(tool, arguments, meta=meta(self._context)),
                     self._context,
-                    extra_seconds=arguments["wait_seconds"],
+                    extra_seconds=arguments.get("wait_seconds", 0),
                 )
                 break
             except ToolError:
                 if pause is None:
                     raise
                 await anyio.sleep(pause)
-        text = "\n".join(block.text for block in reply.content if isinstance(block, types.TextContent))
         if reply.is_error:
+            text = "\n".join(block.text for block in reply.content if isinstance(block, types.TextContent))
             raise _Refused(f"{self._server!r} said: {text}")
-        try:
-            return _State.model_validate(reply.structured_content)
-        except ValidationError:
-            raise ToolError(f"{self._server!r} did not answer as roma-mcp does: {text[:500]}") from None
+        return reply.structured_content
 
     async def _result(self, state: _State) -> ToolResult:
         usage = Usage(**{name: value for name, value in state.usage.items() if value is not None})
         if state.usage.get("cost_usd") is None:
             usage.unpriced_calls = usage.model_calls
-        text = state.answer or ("" if state.data is None else json.dumps(state.data, ensure_ascii=False))
         gaps = [gap.model_copy(update={"reason": f"On {self._server}: {gap.reason}"}) for gap in state.gaps]
-        failed = state.status in ("failed", "cancelled")
         reason = (state.error or {}).get("message") or ("Its verifier rejected it." if state.verified is False else "")
-        outcome = f"Run {state.run_id} on {self._server!r} ended as {state.status}. {reason}".strip()
-        if failed:
-            text = "\n".join([outcome, *(gap.reason for gap in gaps), text]).strip()
-        elif state.status == "partial" and not gaps:
+        outcome = f"Run {state.run_id} on {self._server!r} is {state.status}. {reason}".strip()
+        if state.status == "interrupted":
+            outcome += " Once that is mended there, its solve with this run_id goes on."
+        if state.status not in ("completed", "partial"):
+            return ToolResult(text=outcome, is_error=True, gaps=gaps, usage=usage)
+        if state.status == "partial" and not gaps:
             gaps = [Gap(node_id="0", goal=f"Run {state.run_id}", code="partial", reason=outcome)]
-        if names := [await self._fetch(state.run_id, artifact) for artifact in state.artifacts[:MAX_ARTIFACTS]]:
+        text = await self._whole_answer(state)
+        files = state.artifacts[1:] if state.answer else state.artifacts  # The first is the answer again.
+        if names := [await self._fetch(state.run_id, artifact) for artifact in files[:MAX_ARTIFACTS]]:
             text += f"\n\nFiles: {', '.join(names)}"
-        return ToolResult(text=text, is_error=failed, data=state.data, gaps=gaps, sources=state.sources, usage=usage)
+        return ToolResult(text=text, data=state.data, gaps=gaps, sources=state.sources, usage=usage)
+
+    async def _whole_answer(self, state: _State) -> str:
+        if "[Cut here." not in (state.answer or "")[-200:]:
+            return state.answer or ""
+        parts: list[str] = []
+        cursor = "0:0"
+        while cursor.startswith("0:") and len(parts) < MAX_PAGES:  # Later cursors are those of the steps.
+            page = await self._call("get_trace", run_id=state.run_id, node_id="0", cursor=cursor)
+            parts.append(page["result"] or "")
+            cursor = page["next_cursor"] or ""
+        return "".join(parts)
 
     async def _fetch(self, run_id: str, artifact: dict[str, Any]) -> str:
         """Copy an artifact into this run's workspace, since the inner one may be on another machine."""
@@ -186,4 +200,4 @@ class InnerRun:
             )
             return await self._context.write(f"{folder_of(self._server)}/{run_id}/{artifact['name']}", content)
         except ToolError as error:
-            return f"{artifact['name']} (not copied: {error})"
+            return f"{artifact['path']} (on that server, and not copied: {error})"

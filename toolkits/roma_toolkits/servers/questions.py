@@ -16,6 +16,7 @@ from roma_engine import Approval, ToolContext
 
 MAX_TRIES = 3
 SETTLE_SECONDS = 2.0
+_YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
 
 class Call:
@@ -56,7 +57,7 @@ class Call:
         for _ in range(MAX_TRIES):
             self._asked += 1
             decision = await self.context.ask(f"question{self._asked}-{digest}", question)
-            if decision.decision == "reject":
+            if decision.decision != "approve":
                 return types.ElicitResult(action="decline")
             try:
                 content = _content(params, decision.result or "")
@@ -101,13 +102,13 @@ async def answer(server: str, calls: list[Call], params: types.ElicitRequestPara
 def _question(server: str, params: types.ElicitRequestParams) -> Approval:
     note = f"Asked by the MCP server {server!r}."
     if isinstance(params, types.ElicitRequestURLParams):
-        return Approval(kind="question", goal=params.message, note=f"{note} Approve once you have been to {params.url}")
+        return Approval(kind="question", goal=params.message, note=f"{note} Answer 'done' after you visit {params.url}")
     fields = _fields(params)
     if len(fields) > 1:
         return Approval(kind="question", goal=params.message, note=note, output_schema=params.requested_schema)
     for name, field in fields.items():
         note += f" Answer with the value of {name!r}: {json.dumps(field, ensure_ascii=False)}"
-    return Approval(kind="question", goal=params.message, note=note)
+    return Approval(kind="question", goal=params.message, note=note if fields else f"{note} Answer 'yes', or reject.")
 
 
 def _fields(params: types.ElicitRequestFormParams) -> dict[str, Any]:
@@ -118,6 +119,8 @@ def _content(params: types.ElicitRequestParams, text: str) -> dict[str, Any] | N
     if isinstance(params, types.ElicitRequestURLParams):
         return None
     fields = _fields(params)
+    if not fields and _YES_OR_NO.get(text.strip().lower()) is False:
+        raise ValueError("to say no, reject the question")
     content: Any = text.strip() if fields else ""
     with suppress(ValueError):
         content = json.loads(content or "{}")
@@ -126,8 +129,7 @@ def _content(params: types.ElicitRequestParams, text: str) -> dict[str, Any] | N
         if field.get("type") == "string":
             content = text.strip()
         elif field.get("type") == "boolean":
-            words = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
-            content = words.get(text.strip().lower(), content)
+            content = _YES_OR_NO.get(text.strip().lower(), content)
         content = {name: content}
     if not isinstance(content, dict):
         raise ValueError("it must be a JSON object")

@@ -9,16 +9,15 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from contextlib import suppress
+import threading
 
 POLL_SECONDS = 0.2
 GRACE_SECONDS = 1.0
 
 
 def main(client: int, command: list[str]) -> None:
-    # A handler, unlike SIG_IGN, is not inherited by the server.
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    signalled: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: signalled.append(number))
     try:
         server = subprocess.Popen(command)
     except OSError as error:
@@ -27,13 +26,14 @@ def main(client: int, command: list[str]) -> None:
         # The client must see the pipes close when the server closes them.
         os.close(0)
         os.close(1)
-        while server.poll() is None and os.getppid() == client:
-            time.sleep(POLL_SECONDS)
-        with suppress(subprocess.TimeoutExpired):
-            server.wait(GRACE_SECONDS)
-        os.killpg(os.getpid(), signal.SIGTERM)
-        with suppress(subprocess.TimeoutExpired):
-            server.wait(GRACE_SECONDS)
+        life = threading.Thread(target=server.wait)
+        life.start()
+        while life.is_alive() and os.getppid() == client and not signalled:
+            life.join(POLL_SECONDS)
+        if not signalled:  # Otherwise the client has already waited, and has signalled the whole group.
+            life.join(GRACE_SECONDS)
+            os.killpg(os.getpid(), signal.SIGTERM)
+        life.join(GRACE_SECONDS)
         if server.returncode:
             print(f"(exit status {server.returncode})", file=sys.stderr, flush=True)
     finally:
