@@ -75,16 +75,6 @@ async def admit(transaction: Transaction, quota: Quota, caller: Caller, spec: Sp
     spec.limits = spec.limits.lowered(max_cost_usd=left)
 
 
-async def check_deletion(database: Database, quota: Quota, caller: Caller, run_id: str) -> None:
-    """A run's steps are the only record of what it spent, so deleting them would give the money back."""
-    sql = "SELECT 1 FROM steps WHERE run_id = ? AND cost_usd > 0 AND ended >= ? LIMIT 1"
-    if quota.daily_cost_usd is not None and not caller.admin and await database.read(sql, (run_id, _midnight())):
-        raise OverQuota(
-            f"Run {run_id} has ended, but is kept while it counts towards today's daily_cost_usd. Delete it after "
-            "00:00 UTC, or ask an admin."
-        )
-
-
 async def report(database: Database, quota: Quota, caller: Caller) -> dict[str, Any]:
     standing = await _standing(database.read, caller)
     amounts = {"spent_today_usd": round(standing.spent, 6), "held_usd": round(standing.held, 6)}

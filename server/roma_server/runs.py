@@ -87,7 +87,6 @@ class Runs:
     async def delete(self, caller: Caller, run_id: str) -> None:
         """Remove a run with its files, cancelling it first."""
         run_id = await self.cancel(caller, arguments.Cancel(run_id=run_id))
-        await quotas.check_deletion(self.store.database, quotas.quota_of(settings.load(), caller), caller, run_id)
         await self.store.delete(run_id)
         await self.wiring.workspace(run_id).remove()
 

@@ -9,7 +9,7 @@ import tomllib
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import platformdirs
 from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator, model_validator
@@ -25,6 +25,7 @@ ROLES = ("atomizer", "planner", "executor", "aggregator", "verifier")
 LARGEST_FILE = 1_000_000  # Bytes.
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _PUBLIC_URL = re.compile(r"(https?://(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?)(?:/mcp)?/?")
+_PASSWORD = re.compile(r"://[^:/]*:(.+)@|[?&]password=([^&]+)")
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)$")
 
 
@@ -110,8 +111,12 @@ class Settings(Shape):
         """Every value that must not reach a trace, a prompt or an error."""
         models = [model for shape in (self, *self.profiles.values()) for model in shape.models.values()]
         given = [self.token, self.database_url, *(model.api_key for model in models)]
+        found = _PASSWORD.search(self.database_url.get_secret_value()) if self.database_url else None
+        passwords = [found[1] or found[2]] if found else []
         return (
             *(secret.get_secret_value() for secret in given if secret),
+            *passwords,
+            *map(unquote, passwords),
             *(value for name, value in os.environ.items() if _SECRET_NAME.search(name) and not os.path.isabs(value)),
         )
 
