@@ -1,65 +1,94 @@
 """The MCP face."""
 
-import json
-import os
-import re
-from dataclasses import replace
+from collections.abc import Iterable
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import anyio
+from mcp import types
+from mcp.server.context import HandlerResult
+from mcp.server.lowlevel.helper_types import ReadResourceContents
 from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import CallToolResult, InputRequiredResult, TextContent, Tool
-from pydantic import ValidationError
+from mcp.types import GetPromptResult, InputRequiredResult, Prompt, ResourceTemplate, Tool
+from pydantic import AnyUrl, ValidationError
 
 from roma_engine import RomaError
 from roma_engine.errors import explain, unknown
 from roma_engine.storage.records import RunRecord
-from roma_server import answering, arguments, confirming, settings
+from roma_server import answering, arguments, confirming, mcp_app, mcp_prompts, mcp_resources, mcp_tasks, settings
 from roma_server.arguments import Caller
+from roma_server.mcp_subscriptions import Subscriptions, background
 from roma_server.mcp_tools import INSTRUCTIONS, VERBS, tool_list
-from roma_server.runs import Progress, Runs, State
+from roma_server.mcp_wire import caller_of, tool_result
+from roma_server.runs import Progress, Runs
 
 QUIET_SECONDS = 10  # Hosts that see no progress for long give up on a call.
-_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class RomaServer(MCPServer[Any]):
     """Tools are listed and checked here rather than by the SDK, whose schemas and coercions trouble some hosts."""
 
     def __init__(self, runs: Runs) -> None:
-        super().__init__("roma-mcp", instructions=INSTRUCTIONS, version=version("roma-mcp"), log_level="WARNING")
+        super().__init__(
+            "roma-mcp",
+            instructions=INSTRUCTIONS,
+            version=version("roma-mcp"),
+            log_level="WARNING",
+            extensions=[mcp_tasks.Tasks(runs), mcp_app.extension(runs)],
+            lifespan=background,
+        )
         self.runs = runs
+        # MCPServer has no public way to let these depend on who is asking.
+        handle, subscriptions = self._lowlevel_server.add_request_handler, Subscriptions(runs)
+        handle("resources/list", types.PaginatedRequestParams, partial(mcp_resources.page, runs, self.list_resources))
+        handle("subscriptions/listen", types.SubscriptionsListenRequestParams, subscriptions.listen)
+        handle("resources/subscribe", types.SubscribeRequestParams, subscriptions.subscribe)
+        handle("resources/unsubscribe", types.UnsubscribeRequestParams, subscriptions.unsubscribe)
+
+    async def list_resource_templates(self) -> list[ResourceTemplate]:
+        return mcp_resources.TEMPLATES
+
+    async def read_resource(
+        self, uri: AnyUrl | str, context: Context[Any, Any] | None = None
+    ) -> Iterable[ReadResourceContents] | InputRequiredResult:
+        if context and (address := mcp_resources.Address.of(str(uri))):
+            return [await mcp_resources.read(self.runs, caller_of(context.request_context), address)]
+        return await super().read_resource(uri, context)
+
+    async def list_prompts(self) -> list[Prompt]:
+        return mcp_prompts.listed()
+
+    async def get_prompt(
+        self, name: str, arguments: dict[str, Any] | None = None, context: Context[Any, Any] | None = None
+    ) -> GetPromptResult:
+        return mcp_prompts.filled(name, arguments or {})
 
     async def list_tools(self) -> list[Tool]:
         return tool_list()
 
-    async def call_tool(
+    async def call_tool(  # type: ignore[override]  # The Tasks extension adds a kind of result.
         self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
-    ) -> CallToolResult | InputRequiredResult:
+    ) -> HandlerResult:
         assert context
         if name not in VERBS:
             raise ToolError(unknown("tool", name, VERBS))
         try:
-            result = await self._call(
-                VERBS[name][0].model_validate(arguments), caller_of(context.request_context), context
-            )
+            given = VERBS[name][0].model_validate(arguments)
+            return await self._call(given, caller_of(context.request_context), context)
         except ValidationError as error:
             raise ToolError(f"Wrong arguments for {name}: {explain(error)}") from None
         except RomaError as error:
             raise ToolError(str(error)) from None
-        return result if isinstance(result, InputRequiredResult) else tool_result(result)
 
-    async def _call(
-        self, given: arguments.Arguments, caller: Caller, context: Context[Any, Any]
-    ) -> State | InputRequiredResult:
+    async def _call(self, given: arguments.Arguments, caller: Caller, context: Context[Any, Any]) -> HandlerResult:
         runs, started = self.runs, anyio.current_time()
         match given:
             case arguments.GetTrace():
-                return await runs.trace(caller, given)
+                return tool_result(await runs.trace(caller, given))
             case arguments.Cancel():
-                return await runs.wait(caller, await runs.cancel(caller, given), 0)
+                return tool_result(await runs.wait(caller, await runs.cancel(caller, given), 0))
             case arguments.Plan():
                 run_id = await runs.solve(caller, given)
             case arguments.Rerun():
@@ -69,15 +98,16 @@ class RomaServer(MCPServer[Any]):
             case arguments.Approve():
                 confirmed = await self._confirm(given, caller, context)
                 if confirmed is False:
-                    return await runs.wait(caller, given.run_id, 0) | {"next": confirming.UNCONFIRMED}
+                    return tool_result(await runs.wait(caller, given.run_id, 0) | {"next": confirming.UNCONFIRMED})
                 if confirmed is not True:
                     return confirmed
                 run_id = await runs.approve(caller, given)
             case _:
-                return await runs.describe()
-        return await runs.wait(
-            caller, run_id, given.wait_seconds - (anyio.current_time() - started), _reporter(context)
-        )
+                return tool_result(await runs.describe(caller))
+        seconds = given.wait_seconds - (anyio.current_time() - started)
+        if mcp_tasks.declared(context.request_context):
+            return await mcp_tasks.result_or_task(runs, caller, run_id, seconds)
+        return tool_result(await runs.wait(caller, run_id, seconds, _reporter(context)))
 
     async def _confirm(
         self, given: arguments.Approve, caller: Caller, context: Context[Any, Any]
@@ -95,34 +125,6 @@ class RomaServer(MCPServer[Any]):
             return True
         given.approval_ids = [step.id for step in steps]  # Nothing that appears meanwhile is approved with these.
         return await confirming.confirm(context, steps, given)
-
-
-def tool_result(result: State) -> CallToolResult:
-    """Some hosts read only the text, and some only the structured content."""
-    text = json.dumps(result, ensure_ascii=False, separators=(",", ":"))
-    if "text" in result:
-        text = result["text"] + (f"\nnext_cursor: {result['next_cursor']}" if result["next_cursor"] else "")
-    return CallToolResult(content=[TextContent(type="text", text=text)], structured_content=result)
-
-
-def caller_of(request_context: Any) -> Caller:
-    """Whom the HTTP guard admitted, or on stdio the operator, with what the request's `_meta` says."""
-    request, meta = request_context.request, request_context.meta or {}
-    caller: Caller = request.scope["roma.caller"] if request else Caller()
-    chain = meta["roma/chain"] if isinstance(meta.get("roma/chain"), dict) else {}
-    wishes = chain["limits"] if isinstance(chain.get("limits"), dict) else {}
-    depths = [str(depth) for depth in (chain.get("depth"), os.environ.get("ROMA_CHAIN_DEPTH"))]
-    parent = str(meta.get("traceparent") or (request and request.headers.get("traceparent")))
-    return replace(
-        caller,
-        chain_depth=max((int(depth[:9]) for depth in depths if depth.isdecimal()), default=0),
-        chain_limits={
-            name: max(int(amount) if name == "max_tokens" else amount, 0)
-            for name in ("max_tokens", "max_cost_usd", "max_seconds")
-            if isinstance(amount := wishes.get(name), int | float) and abs(amount) < 1e18
-        },
-        traceparent=parent if _TRACEPARENT.fullmatch(parent) else None,
-    )
 
 
 def _reporter(context: Context[Any, Any]) -> Progress:
