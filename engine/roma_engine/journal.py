@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from copy import copy
 from dataclasses import dataclass, field
 from typing import NoReturn, TypeVar
 
@@ -90,7 +91,7 @@ class Journal:
         if durably:
             await self.store.record(self.run, step)
         else:
-            self.store.queue(self.run, step)
+            self.store.queue(self.run, copy(step))  # The step itself may end before this is committed.
 
     async def ask(
         self, step: Step, kind: type[Output], prepare: Callable[[Step], Awaitable[None]], *, keeps_run: bool = False

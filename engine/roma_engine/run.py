@@ -54,6 +54,8 @@ class Services:
     """Turns a large tabular result into a table of the given name."""
     observe: Callable[[RunRecord, Spec, Step], None] = lambda run, spec, step: None
     """Hears of each step once it is committed."""
+    delegate: Callable[["Place", Brief], Awaitable[Result]] | None = None
+    """Has a leaf performed elsewhere, in place of `working.perform`."""
 
     def workspace(self, run_id: str) -> Workspace:
         return Workspace(self.workspaces, run_id, self.blobs)

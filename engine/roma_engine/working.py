@@ -18,9 +18,14 @@ async def execute(at: Place, brief: Brief) -> Result:
         return Result(text="The list has no items.", data=[])
     if subtask.executors == [HUMAN]:
         return await _conform(at, brief, await _ask_person(at, brief))
-    if subtask.arguments is not None:
-        return await _conform(at, brief, await _call_directly(at, brief))
-    return await _conform(at, brief, await at.run.services.roles.execute(at, brief))
+    return await _conform(at, brief, await (at.run.services.delegate or perform)(at, brief))
+
+
+async def perform(at: Place, brief: Brief) -> Result:
+    """A leaf's own work: one tool call, or a model with tools."""
+    if brief.task.subtask.arguments is not None:
+        return await _call_directly(at, brief)
+    return await at.run.services.roles.execute(at, brief)
 
 
 async def _ask_person(at: Place, brief: Brief) -> Result:

@@ -10,7 +10,7 @@ from roma_engine import Result, Usage
 from roma_engine.spec import ROOT
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
-from roma_engine.storage.workspace import REFERENCES, Workspace, history
+from roma_engine.storage.workspace import REFERENCES, LocalBlobs, Workspace, history
 from roma_engine.text import head, shorten, size
 
 LARGEST_RESULT = 24_000  # Characters of JSON.
@@ -114,7 +114,8 @@ async def artifacts(store: Store, workspace: Workspace) -> list[dict[str, Any]]:
         for name, versions in history(steps).items()
         if versions[-1] and writers[name].role != "files" and not name.startswith(f"{REFERENCES}/")
     ]
-    if not all((workspace.folder / name).exists() for name in names):  # They were written on another machine.
+    shared = not isinstance(workspace.blobs, LocalBlobs)  # Another machine may have written them.
+    if shared or not all((workspace.folder / name).exists() for name in names):
         await workspace.restore(steps)
     return [
         {

@@ -62,10 +62,10 @@ class Wiring:
             toolkits=self.toolkits(settings, spec.toolkits),
             secrets=settings.secrets(),
             tabulate=_save_table if "data" in spec.toolkits else None,
-            observe=self._observe,
+            observe=self.observe,
         )
 
-    def _observe(self, run: RunRecord, spec: Spec, step: Step) -> None:
+    def observe(self, run: RunRecord, spec: Spec, step: Step) -> None:
         for observer in self.observers:
             observer(run, spec, step)
 

@@ -33,7 +33,7 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         """List the tables with their columns, types and row counts."""
         return reading.page(await isolated(database.describe, await _catalogue(context, None)), page)
 
-    tools = [Tool.of(function, kinds=("think", "code")) for function in (query, tables)]
+    tools = [Tool.of(function, kinds=("think", "search", "code")) for function in (query, tables)]
     return Toolkit("data", "SQL over the run's CSV, JSON, xlsx and Parquet files.", tools)
 
 
