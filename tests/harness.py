@@ -96,7 +96,7 @@ def _text(reply, call):
 
 
 def scripted(script, calls, traits=None):
-    """A model in this process. `script(call)` may be async, and returns text, JSON, a Reply, or None for the default."""
+    """A model in this process. `script(call)` may be async, and returns text, JSON, a Reply, or None."""
 
     async def complete(request):
         calls.append(call := ModelCall(request.role, "\n".join(m.content for m in request.messages), request))
@@ -149,7 +149,8 @@ def http_server(home, *arguments, **variables):
     with subprocess.Popen(command, env=environment(home, **variables), stderr=subprocess.PIPE, text=True) as process:
         try:
             line = process.stderr.readline()
-            assert (address := re.search(r"http://[\w.:\[\]]+", line)), line + process.stderr.read()
+            address = re.search(r"http://[\w.:\[\]]+", line)
+            assert address, line + process.stderr.read()
             process.url = address[0]
             threading.Thread(target=lambda: [sys.stderr.write(line) for line in process.stderr], daemon=True).start()
             yield process

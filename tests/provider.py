@@ -8,6 +8,7 @@ import json
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 ROLES = ("atomizer", "planner", "executor", "aggregator", "verifier")
@@ -40,7 +41,7 @@ def splitting(root, *goals, combine="synthesize", then=lambda call: None):
 @dataclass
 class Call:
     body: dict
-    headers: dict
+    headers: Message
 
     @property
     def role(self):
@@ -110,7 +111,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        call = Call(json.loads(self.rfile.read(int(self.headers["content-length"]))), dict(self.headers))
+        call = Call(json.loads(self.rfile.read(int(self.headers["content-length"]))), self.headers)
         self.server.calls.append(call)
         reply = self.server.script(call)
         reply = default_reply(call.role, call.task) if reply is None else reply

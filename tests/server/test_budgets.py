@@ -1,0 +1,103 @@
+"""Tokens, dollars and time."""
+
+import time
+
+import anyio
+
+from roma_engine import Reply, Traits, Usage
+from tests.harness import inside
+from tests.provider import plan
+
+PRICED = Traits(max_tokens=1000, input_price=1e-6, output_price=1e-5)
+
+
+def spending(call, price=True):
+    """As much as a provider could charge for the call: a token for each character, and the longest reply."""
+    tokens = {"input_tokens": len(call.text), "output_tokens": call.request.max_tokens}
+    cost = {"cost_usd": len(call.text) * 1e-6 + call.request.max_tokens * 1e-5} if price else {"unpriced_calls": 1}
+    text = '{"ok": true}' if call.role == "verifier" else f"result of {call.task}"
+    return Reply(text=text, usage=Usage(model_calls=1, **tokens, **cost))
+
+
+async def test_sixty_four_calls_in_flight_never_pass_the_cost_limit(home):
+    (home / "roma.toml").write_text("toolkits = []\n[limits]\nmax_concurrency = 64")
+    full, flying = anyio.Event(), []
+
+    async def script(call):
+        flying.append(call)
+        if len(flying) == 64:
+            full.set()
+        await full.wait()
+        return spending(call)
+
+    async with inside(script, traits=PRICED) as host:
+        first = await host.solve(goal="root", subtasks=plan(*map(str, range(100)))["subtasks"], max_cost_usd=1)
+        assert (first["status"], first["error"]["code"], first["answer"]) == (
+            "partial",
+            "max_cost_usd",
+            "result of root",
+        )
+        assert 0.8 < first["usage"]["cost_usd"] <= 1
+        gaps = len(first["gaps"]) + first["omitted"]
+        host.calls.clear()
+        second = await host.rerun(run_id=first["run_id"])
+    assert (second["status"], second["progress"]) == ("completed", {"done": 101, "total": 101})
+    assert len([call for call in host.calls if call.role == "executor"]) == gaps
+
+
+async def test_a_caller_cannot_raise_the_operators_limit(home):
+    (home / "roma.toml").write_text("[limits]\nmax_cost_usd = 0.001")
+    async with inside(spending, traits=PRICED) as host:
+        result = await host.solve(goal="root", max_cost_usd=100)
+    assert (result["status"], result["error"]["code"], host.calls) == ("partial", "max_cost_usd", [])
+
+
+async def test_without_a_price_cost_is_null_and_tokens_still_bind(home):
+    (home / "roma.toml").write_text("toolkits = []\n[limits]\nmax_tokens = 20000")
+    async with inside(lambda call: spending(call, price=False), traits=Traits(max_tokens=1000)) as host:
+        result = await host.solve(goal="root", subtasks=plan(*map(str, range(20)))["subtasks"])
+    usage = result["usage"]
+    assert (result["status"], result["error"]["code"], usage["cost_usd"]) == ("partial", "max_tokens", None)
+    assert usage["input_tokens"] + usage["output_tokens"] <= 20_000
+    assert "max_cost_usd cannot bind" in result["warnings"][0]
+
+
+async def test_spending_before_a_resume_still_counts(home):
+    (home / "roma.toml").write_text("toolkits = []")
+    subtasks = plan({"id": "a", "review": True}, {"id": "b", "depends_on": ["a"]})["subtasks"]
+    async with inside(spending, traits=PRICED) as host:
+        pending = await host.solve(goal="root", subtasks=subtasks, max_cost_usd=0.015)
+    async with inside(spending, traits=PRICED) as host:
+        result = await host.approve(run_id=pending["run_id"])
+    assert result["gaps"][0]["node_id"] == "0.2"
+    assert result["usage"]["cost_usd"] <= 0.015
+
+
+async def test_time_runs_out_and_the_run_answers_with_what_it_has(home):
+    (home / "roma.toml").write_text("toolkits = []\n[limits]\nmax_seconds = 3")
+
+    async def script(call):
+        if call.task == "endless":
+            await anyio.sleep_forever()
+        return "result of quick" if call.role == "aggregator" and "result of quick" in call.text else None
+
+    async with inside(script) as host:
+        result = await host.solve(goal="root", subtasks=plan("quick", "endless")["subtasks"])
+    assert (result["status"], result["error"]["code"]) == ("partial", "max_seconds")
+    assert "result of quick" in result["answer"]
+
+
+async def test_the_clock_stands_still_while_the_run_waits(home, monkeypatch):
+    async with inside(lambda call: None) as host:
+        pending = await host.solve(goal="root", review=["plan"])
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 3 * 86_400)
+    async with inside(lambda call: None) as host:
+        assert (await host.approve(run_id=pending["run_id"]))["status"] == "completed"
+
+
+async def test_a_pending_plan_is_priced(home):
+    async with inside(lambda call: None, traits=PRICED) as host:
+        pending = await host.plan(goal="root", subtasks=plan("a", "b")["subtasks"])
+    estimate = pending["approvals"][0]["estimate"]
+    assert (estimate["model_calls"], estimate["cost_usd"]) == (4, 0.036)

@@ -1,0 +1,92 @@
+"""Verification, and mending what it finds."""
+
+from roma_engine.errors import Failure
+from tests.harness import inside
+from tests.provider import plan, splitting
+
+
+def executed(host):
+    return [call.task for call in host.calls if call.role == "executor"]
+
+
+async def test_a_rejection_adds_only_what_is_missing(home):
+    def mend(call):
+        if call.role == "verifier":
+            return {"ok": "result of c" in call.text, "feedback": "c is missing"}
+        return plan("a", {"id": "c", "depends_on": ["a"]}) if call.role == "planner" else None
+
+    async with inside(splitting("root", "a", "b", then=mend)) as host:
+        result = await host.solve(goal="root")
+        nodes = await host.nodes(result)
+    assert (result["status"], result["verified"], result["gaps"]) == ("completed", True, [])
+    assert executed(host) == ["a", "b", "c"]
+    assert nodes["0.3"]["depends_on"] == ["0.1"]
+    repair = [call for call in host.calls if call.role == "planner"][1]
+    assert "c is missing" in repair.text
+    assert "result of b" in repair.text
+
+
+async def test_repairs_are_bounded_and_a_rejected_answer_is_partial(home):
+    (home / "roma.toml").write_text("[limits]\nmax_repairs = 1")
+    async with inside(lambda call: {"ok": False, "feedback": "wrong"} if call.role == "verifier" else None) as host:
+        result = await host.solve(goal="root")
+    assert (result["status"], result["verified"], result["answer"]) == ("partial", False, "result of root")
+    assert executed(host) == ["root", "root"]
+    assert "wrong" in result["gaps"][0]["reason"]
+
+
+async def test_an_unreadable_verdict_is_no_verdict(home):
+    async with inside(lambda call: "Looks fine!" if call.role == "verifier" else None) as host:
+        result = await host.solve(goal="root")
+    assert (result["status"], result["verified"], result["verified_by"]) == ("completed", None, None)
+
+
+async def test_a_leaf_that_proves_too_hard_is_planned_after_all(home):
+    def script(call):
+        if call.task == "hard":
+            return {"executor": {"atomic": False}, "planner": plan("half", "other half")}.get(call.role)
+        return None
+
+    async with inside(splitting("root", "hard", then=script)) as host:
+        result = await host.solve(goal="root")
+        assert list(await host.nodes(result)) == ["0", "0.1", "0.1.1", "0.1.2"]
+    assert result["status"] == "completed"
+
+
+async def test_a_failed_subtask_takes_another_route_before_its_dependants_are_given_up(home):
+    def script(call):
+        if (call.role, call.task) == ("executor", "bad"):
+            raise Failure("provider_error", "It broke.")
+        return plan("detour", combine="last") if call.role == "planner" else None
+
+    async with inside(splitting("root", "bad", {"id": "after", "depends_on": ["bad"]}, then=script)) as host:
+        result = await host.solve(goal="root")
+    assert (result["status"], executed(host)) == ("completed", ["bad", "detour", "after"])
+
+
+async def test_reusing_an_id_replaces_a_section_in_its_place(home):
+    def mend(call):
+        if call.role == "verifier":
+            return {"ok": "better" in call.text, "feedback": "one is weak"}
+        return plan({"id": "one", "goal": "better one", "kind": "write"}) if call.role == "planner" else None
+
+    sections = ({"id": name, "kind": "write"} for name in ("one", "two"))
+    async with inside(splitting("root", *sections, combine="concat", then=mend)) as host:
+        result = await host.solve(goal="root")
+    assert (result["status"], result["answer"]) == ("completed", "result of better one\n\nresult of two")
+
+
+async def test_verifying_all_catches_an_error_where_it_is_made(home):
+    (home / "roma.toml").write_text('verify = "all"')
+
+    def script(call):
+        if call.role == "verifier":
+            return {"ok": "2 + 2 = 5" not in call.text, "feedback": "check the sum"}
+        if (call.role, call.task) == ("executor", "sum"):
+            return "2 + 2 = 4" if "check the sum" in call.text else "2 + 2 = 5"
+        return None
+
+    async with inside(splitting("root", "sum", {"id": "use", "depends_on": ["sum"]}, then=script)) as host:
+        result = await host.solve(goal="root")
+    assert (result["status"], executed(host)) == ("completed", ["sum", "sum", "use"])
+    assert not any("= 5" in call.text for call in host.calls if call.task != "sum")
