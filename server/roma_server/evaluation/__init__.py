@@ -1,0 +1,1 @@
+"""Measuring the engine on a file of questions. Every question and judgement is an ordinary run."""

@@ -1,0 +1,153 @@
+"""Working through the questions: several at once, within one budget, and from wherever the last call stopped."""
+
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from roma_engine import Result
+from roma_engine.spec import ROOT
+from roma_server import arguments
+from roma_server.evaluation.jobs import OPERATOR, Job, Judge, Solver
+from roma_server.evaluation.purse import CRUMB, Purse
+from roma_server.evaluation.questions import Question
+from roma_server.runs import Runs, State
+
+ARMS = ("roma", "baseline")
+GROWTH = 4  # A run that outgrows its share asks for this many times as much.
+
+
+@dataclass
+class Row:
+    """One question in one arm."""
+
+    question: Question
+    arm: str
+    solving: Job
+    reply: str = ""
+    judging: Job | None = None
+    verdict: str | None = None
+
+
+class Evaluation:
+    def __init__(
+        self, runs: Runs, solver: Solver, judge: Judge | None, *, budget: float, concurrency: int, retry: bool
+    ) -> None:
+        self.solver, self.judge, self.budget = solver, judge, budget
+        self.rows: list[Row] = []
+        self.pending: list[State] = []
+        """The results of the runs that wait for a host or a person."""
+        self.fault: dict[str, Any] | None = None
+        """The error of the first run that was interrupted."""
+        self.out_of_budget = False
+        self._runs, self._concurrency, self._retry = runs, concurrency, retry
+        self._purse = Purse(budget)
+        self._working = 0
+
+    async def load(self, questions: Sequence[Question], *, baseline: bool) -> None:
+        """Find the work of earlier calls. What it has spent, or may still spend, comes out of the budget."""
+        seen: Counter[str] = Counter()
+        for question in questions:
+            seen[question.text] += 1
+            for arm in ARMS[: 1 + baseline]:
+                job = self.solver.job(question.text, seen[question.text], baseline=arm == "baseline")
+                self.rows.append(row := Row(question, arm, await job.load(self._runs)))
+                await self._read(row)
+        self._purse.free -= sum(job.spent + job.unspent * job.open for job in self.jobs())
+
+    def jobs(self) -> list[Job]:
+        return [job for row in self.rows for job in (row.solving, row.judging) if job]
+
+    async def run(self, done: Callable[[Row], None]) -> None:
+        # A host that judges reads gold answers, so it does that only when it has nothing left to solve.
+        judge_last = bool(self.judge and self.judge.is_host)
+
+        async def solve(row: Row) -> None:
+            if await self._finish(row.solving, failed=not row.reply, may_begin=not self.out_of_budget):
+                await self._read(row)
+            if not judge_last:
+                await judge(row)
+            done(row)
+
+        async def judge(row: Row) -> None:
+            if row.judging and await self._finish(row.judging, failed=not row.verdict):
+                row.verdict = await self._verdict(row.judging)
+
+        await self._for_each_row(solve)
+        if judge_last and all(row.solving.ended for row in self.rows):
+            await self._for_each_row(judge)
+
+    async def _for_each_row(self, action: Callable[[Row], Awaitable[None]]) -> None:
+        rows = iter(self.rows)
+
+        async def work() -> None:
+            for row in rows:
+                await action(row)
+
+        async with anyio.create_task_group() as tasks:
+            for _ in range(self._concurrency):
+                tasks.start_soon(work)
+
+    async def _finish(self, job: Job, *, failed: bool, may_begin: bool = True) -> bool:
+        """Take a job as far as it can go. True if that ended it."""
+        again = job.ended and failed and self._retry and job.runs[-1].status != "completed"
+        has_room = self._working + len(self.pending) < self._concurrency
+        if self.fault or (job.ended and not again) or not (job.open or (may_begin and has_room)):
+            return False
+        self._working += 1
+        try:
+            while await (self._resume(job) if job.open else self._add_run(job)):
+                await self._wait(job)
+                if not job.starved:
+                    return job.ended
+            return False
+        finally:
+            self._working -= 1
+
+    async def _resume(self, job: Job) -> bool:
+        if self._purse.free < -CRUMB:  # Its share was given under a larger budget.
+            self.out_of_budget = True
+            return False
+        self._purse.resume()
+        return True
+
+    async def _add_run(self, job: Job) -> bool:
+        wanted = max(self.budget / self._concurrency, GROWTH * job.share * job.starved)
+        was_out = self.out_of_budget
+        share = await self._purse.reserve(min(wanted, max(job.limit - job.spent, 0)))
+        if job.starved and share <= job.unspent + CRUMB:
+            self.out_of_budget = True
+        elif not self.fault and self.out_of_budget == was_out:
+            await job.add_run(self._runs, share)
+            return True
+        self._purse.settle(share)
+        return False
+
+    async def _wait(self, job: Job) -> None:
+        run_id = await self._runs.solve(OPERATOR, arguments.Solve(run_id=job.runs[-1].id))
+        state = await self._runs.wait(OPERATOR, run_id, math.inf)
+        job.runs[-1] = await self._runs.store.run(run_id)
+        # A run that has not ended keeps its share, since any process may take it up.
+        self._purse.settle(0 if job.open else job.unspent)
+        if job.open and state["status"] == "interrupted":
+            self.fault = self.fault or state["error"]
+        elif job.open:
+            self.pending.append(state)
+
+    async def _read(self, row: Row) -> None:
+        if row.solving.ended:
+            row.reply = (await self._result(row.solving)).text
+        if self.judge and row.reply:
+            row.judging = await self.judge.job(row.question, row.solving.runs[-1].id, row.reply).load(self._runs)
+            row.verdict = await self._verdict(row.judging)
+
+    async def _verdict(self, job: Job) -> str | None:
+        data = (await self._result(job)).data if job.ended else None
+        return str(data["grade"]) if isinstance(data, dict) else None
+
+    async def _result(self, job: Job) -> Result:
+        step = await self._runs.store.step(job.runs[-1].id, ROOT, "result")
+        return Result.model_validate_json(step.output) if step else Result()
