@@ -9,7 +9,10 @@ from roma_engine.text import shorten
 _CODE_OR_MARK = re.compile(r"```.*?```|`[^`\n]*`|\[(\d{1,3}(?: ?[,–-] ?\d{1,3})*)\](?!\()", re.DOTALL)
 _ADDRESS = re.compile(r"https?://[^\s<>\"'`\]]+")
 _QUOTATION = re.compile(r"[\"“]([^\"“”\n]+)[\"”]([^\"“”\n\[]{0,80}(?:\[\d+\] ?)+)?")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^\[a-z])|\n")
 SHORTEST_QUOTATION = 3  # In words. Anything shorter is more often a term than a quotation.
+MOST_EXCERPTS = 30
+EXCERPT_CHARACTERS = 400
 UNKNOWN = "[?]"
 
 
@@ -97,6 +100,31 @@ def faults(result: Result, evidence: Sequence[str], by_source: dict[str, list[st
             if not all(_letters(part) in fetched for part in re.split(r"…|\.\.\.|\[.*?\]", quotation)):
                 found.append(f'The quotation "{shorten(quotation, 200)}" is not in the text fetched from its source.')
     return found
+
+
+def excerpts(result: Result, by_source: dict[str, list[str]]) -> str:
+    """For each cited source, the fetched sentences that share most words with those that cite it."""
+    lines = []
+    for number, source in enumerate(result.sources[:MOST_EXCERPTS], 1):
+        claim = _words(" ".join(sentence for sentence in _SENTENCE_END.split(result.text) if f"[{number}]" in sentence))
+        texts = (_around(source.uri, text) for text in by_source.get(source.uri, ()))
+        fetched = dict.fromkeys(sentence for text in texts for sentence in _SENTENCE_END.split(text))
+        if claim and fetched:
+            best = sorted(fetched, key=lambda sentence: -len(claim & _words(sentence)))[:2]
+            excerpt = " … ".join(shorten(sentence, EXCERPT_CHARACTERS) for sentence in best if sentence)
+            lines.append(
+                f"[{number}] {excerpt.replace('[', '(').replace(']', ')')}"
+            )  # A page's own marks are not ours.
+    return "\n".join(lines)
+
+
+def _around(uri: str, text: str) -> str:
+    """In a list of hits, the one with this address; otherwise the whole text."""
+    return "\n".join(hit for hit in text.split("\n\n") if uri in hit and len(hit) > len(uri) + 100) or text
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w{4,}", text.casefold()))
 
 
 def _letters(text: str) -> str:

@@ -3,6 +3,7 @@
 import json
 
 from anyio import to_thread
+from pydantic import BaseModel, Field
 
 from roma_engine import citations
 from roma_engine.budget import LIMIT_CODES
@@ -11,10 +12,15 @@ from roma_engine.replies import read_data
 from roma_engine.roles import may_split
 from roma_engine.run import Place
 from roma_engine.storage.records import Step
-from roma_engine.tasks import HUMAN, Approval, Brief, Result, Task, Verdict
+from roma_engine.tasks import HUMAN, Approval, Brief, Result, Task
 
 _FINAL = (*LIMIT_CODES, "rejected", "rate_limited")
 """Failures that no other route would get around."""
+
+
+class CitationCheck(BaseModel):
+    faults: list[str] = Field(default_factory=list)
+    excerpts: str = ""
 
 
 async def judge(at: Place, brief: Brief, result: Result) -> Result | Brief:
@@ -75,11 +81,12 @@ def _again(brief: Brief, result: Result, objection: str, *, by_person: bool = Fa
 async def _verify(at: Place, brief: Brief, result: Result) -> str:
     """Note the verdict on the result, and return the objection to it, if any."""
     run, task = at.run, brief.task
-    faults = await _citation_faults(at, result) if run.spec.citations and not task.depth else []
+    check = await _check_citations(at, result) if run.spec.citations and not task.depth else CitationCheck()
+    faults = check.faults
     result.gaps += [task.gap("citation", fault) for fault in faults]
     if not task.uses_model or run.spec.verify == "off" or (run.spec.verify == "root" and task.depth):
         return ""
-    checked = brief.model_copy(update={"attempt": result, "objection": "\n".join(faults)})
+    checked = brief.model_copy(update={"attempt": result, "objection": "\n".join(faults), "evidence": check.excerpts})
     try:
         verdict = await run.services.roles.verify(at / "verify", checked)
     except Failure as failure:
@@ -94,15 +101,14 @@ async def _verify(at: Place, brief: Brief, result: Result) -> str:
     return objection
 
 
-async def _citation_faults(at: Place, result: Result) -> list[str]:
+async def _check_citations(at: Place, result: Result) -> CitationCheck:
     run = at.run
 
-    async def check(step: Step) -> Verdict:
+    async def check(step: Step) -> CitationCheck:
         steps = await run.services.store.steps(run.id, "role = 'tool' AND state = 'done' AND outcome <> 'error'")
-        faults = await to_thread.run_sync(find, steps)
-        return Verdict(ok=not faults, feedback="\n".join(faults))
+        return await to_thread.run_sync(find, steps)
 
-    def find(steps: list[Step]) -> list[str]:
+    def find(steps: list[Step]) -> CitationCheck:
         evidence = [run.spec.goal, run.spec.context, *(found.result.text for found in run.spec.earlier)]
         by_source: dict[str, list[str]] = {}
         for output in (json.loads(step.output) for step in steps):
@@ -110,9 +116,11 @@ async def _citation_faults(at: Place, result: Result) -> list[str]:
                 evidence.append(output["text"])
                 for source in output.get("sources", ()):
                     by_source.setdefault(source["uri"], []).append(output["text"])
-        return citations.faults(result, evidence, by_source)
+        return CitationCheck(
+            faults=citations.faults(result, evidence, by_source), excerpts=citations.excerpts(result, by_source)
+        )
 
-    return (await (at / "citations").step("citations", Verdict, check)).feedback.splitlines()
+    return await (at / "citations").step("citations", CitationCheck, check)
 
 
 def _is_reviewed(at: Place, brief: Brief) -> bool:

@@ -71,7 +71,7 @@ def finding_section(tag: str, finding: Finding, bibliography: Bibliography) -> S
         lines.append(f"MISSING: {len(result.gaps) - MOST_GAPS_SHOWN} more parts")
     if result.feedback:
         lines.append(f"A reviewer adds: {result.feedback}")
-    return Section(tag, "\n".join(filter(None, lines)), f"{finding.key}: {finding.goal}")
+    return Section(tag, "\n".join(filter(None, lines)), finding.key and f"{finding.key}: {finding.goal}")
 
 
 async def fit(run: Run, step: Step, sections: Sequence[Section], room: int) -> str:

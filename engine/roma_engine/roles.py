@@ -9,6 +9,7 @@ from roma_engine import combining, plans
 from roma_engine.citations import Bibliography
 from roma_engine.conversation import Conversation
 from roma_engine.errors import Failure
+from roma_engine.models.protocol import Host
 from roma_engine.prompting import Section, background, finding_section, instructions
 from roma_engine.replies import Unusable, read_data, read_json, values
 from roma_engine.run import Place
@@ -62,7 +63,8 @@ class ModelRoles:
         run, task = at.run, brief.task
         kind, executors = task.subtask.kind, task.subtask.executors
         may_give_up = brief.attempt is None and not task.is_repair and may_split(at) and run.limits.max_repairs > 0
-        prompts = ["executor", kind, *["too_hard"] * may_give_up, *_citing(at)]
+        is_host = isinstance(run.model(kind, "executor"), Host)
+        prompts = ["executor", kind, *["too_hard"] * may_give_up, *_citing(at), *["host"] * is_host]
         talk = converse(at, "executor", prompts, kind)
         # The root had no planner to choose its kind, so it gets every tool.
         talk.tools = await run.toolbox.select(executors, kind if task.depth else None)
@@ -95,9 +97,12 @@ class ModelRoles:
         """Judge `brief.attempt`. `brief.objection` holds the faults that code has found in it."""
         assert brief.attempt
         talk = converse(at, "verifier", ["verifier"], wants_json=True)
-        answer = Finding(key="answer", goal="to be checked", result=brief.attempt)
+        answer = Finding(key="", goal="", result=brief.attempt)
+        talk.add(finding_section("answer", answer, talk.bibliography))
+        excerpts = Result(text=brief.evidence, sources=brief.attempt.sources)
+        talk.add(Section("source_excerpts", talk.bibliography.adopt(excerpts, with_key=False)))
         talk.add(*(finding_section("subtask_result", found, talk.bibliography) for found in _evidence(brief)))
-        talk.add(finding_section("answer", answer, talk.bibliography), Section("faults", brief.objection))
+        talk.add(Section("faults", brief.objection))
         wanted = '{"ok": true} or {"ok": false, "feedback": "..."}'
         value = await talk.answer(lambda text: read_json(text, partial(_has_flag, "ok"), wanted))
         return Verdict(ok=bool(_flag(value["ok"])), feedback=str(value.get("feedback") or ""), by=talk.model.name)

@@ -167,6 +167,7 @@ class Brief(BaseModel):
     gaps: list[Gap] = Field(default_factory=list, description="What the plans had to leave out.")
     attempt: Result | None = None
     objection: str = ""
+    evidence: str = Field(default="", description="For the verifier: what the cited sources say.")
     by_person: bool = False
     repairs: int = 0
 

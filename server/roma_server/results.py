@@ -22,7 +22,7 @@ _NEXT = {
     "running": "The run is still working: call solve with only this run_id to wait for it.",
     "needs_approval": "Show the approvals to the user and wait for their decision, then pass it on with approve.",
     "needs_input": "You are this run's model: answer each request's prompt as it says, using your own tools where "
-    "they help, and send all the answers in one respond call.",
+    "they help, and send the answers in one respond call, which returns the next requests.",
     "interrupted": "Tell the user what error says; once that is mended, call solve with only this run_id to resume.",
     "completed": "Give the user the answer; get_trace shows how it was reached.",
     "partial": "Give the user the answer and say what it lacks (see gaps); rerun with only this run_id redoes gaps.",

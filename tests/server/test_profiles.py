@@ -77,7 +77,8 @@ async def test_an_invented_citation_goes_to_the_verifier_and_is_flagged_if_it_st
 
     async with inside(script, toolkits=library([])) as host:
         result = await host.solve(goal="root", profile="search")
-    shown = next(call.text for call in host.calls if call.role == "verifier").partition("<faults>")[2]
+    before, _, shown = next(call.text for call in host.calls if call.role == "verifier").partition("<faults>")
+    assert f"<source_excerpts>\n[1] {PAGES['a']}" in before
     assert all(fault in shown for fault in ("[?]", "example.org/invented", "year 1800"))
     assert (result["status"], [gap["code"] for gap in result["gaps"]]) == (
         ("completed", []) if mended else ("partial", ["citation"] * 3)

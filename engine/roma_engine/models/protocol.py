@@ -119,21 +119,21 @@ def estimate(prompt_characters: int, reply: str) -> Usage:
     return Usage(model_calls=1, input_tokens=tokens[0], output_tokens=tokens[1], unpriced_calls=1)
 
 
-DESCRIPTIONS_CHARACTERS = 1500  # Beyond their first lines, tools' descriptions share this much of a text prompt.
+SHORT_DESCRIPTION = 300  # Of one this short, the first line says enough.
+DESCRIPTIONS_CHARACTERS = 1500  # The longer ones share this much of a text prompt.
 
 
 def list_tools(tools: list[ToolSpec]) -> str:
     """Tools as text, for a model without native calls."""
-    cap = fair_share([len(tool.description) for tool in tools], DESCRIPTIONS_CHARACTERS)
+    manuals = [len(tool.description) for tool in tools if len(tool.description) > SHORT_DESCRIPTION]
+    cap = max(fair_share(manuals, DESCRIPTIONS_CHARACTERS), SHORT_DESCRIPTION // 2)
     lines = [
         'To use a tool, reply with only {"tool": "name", "arguments": {...}}, or a JSON list of such calls. '
         "You get the output, then go on."
     ]
     for tool in tools:
-        whole = len(tool.description) <= cap
-        summary = shorten(
-            tool.description if whole or cap > 400 else tool.description.partition("\n")[0], max(cap, 200)
-        )
+        text = tool.description.strip()
+        summary = shorten(text, cap) if len(text) > SHORT_DESCRIPTION else text.partition("\n")[0]
         lines.append(f"{tool.name}({signature(tool.parameters)}): {' '.join(summary.split())}")
     return "\n".join(lines)
 

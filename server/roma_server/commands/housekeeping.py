@@ -48,7 +48,7 @@ async def _whole(runs: Runs, run_id: str) -> dict[str, Any]:
     nodes: dict[str, Any] = {
         node.id: node_entry(node) | {"goal": node.goal, "result": None, "steps": []} for node in tree.values()
     }
-    for step in steps:
+    for step in sorted(steps, key=lambda step: step.role == "result"):
         values = {"inputs": json.loads(step.inputs or "null"), "output": json.loads(step.output or "null")}
         nodes[step.node_id]["steps"].append(step_entry(step) | values)
         if step.role == "result":
