@@ -1,0 +1,1 @@
+"""Registering this server in the settings of MCP hosts."""
