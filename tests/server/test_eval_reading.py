@@ -140,6 +140,11 @@ def test_the_paired_interval_covers_the_truth_about_95_times_in_100(chances):
     assert 0.94 < covered < 0.99
 
 
+def test_a_few_wins_are_not_beyond_chance():
+    counts = [(0, 0), (5, 0), (6, 0), (2, 9), (2, 10)]
+    assert [pair for pair in counts if scoring.is_beyond_chance(*pair)] == [(6, 0), (2, 10)]
+
+
 def test_formulas_stay_text_in_csv_and_untouched_in_json_lines(tmp_path):
     texts = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "x;=1", "a-b", "é\nb"]
     for name in ("out.csv", "out.jsonl"):

@@ -177,7 +177,8 @@ def _arm_lines(arm: str, own: Record) -> str:
 
 def _difference_lines(difference: Record) -> str:
     ahead, low, high = (100 * value for value in (difference["accuracy"], *difference["interval"]))
-    finding = "Recursion did better" if low > 0 else "Recursion did worse" if high < 0 else "That could be chance"
+    sure = low * high > 0 and scoring.is_beyond_chance(difference["only_roma"], difference["only_baseline"])
+    finding = f"Recursion did {'better' if ahead > 0 else 'worse'}" if sure else "That could be chance"
     return (
         f"Difference: {ahead:+.1f} points (95% interval {low:+.1f} to {high:+.1f}) on {difference['pairs']} pairs.\n"
         f"  Only roma was right on {difference['only_roma']}, only the baseline on {difference['only_baseline']}. "

@@ -66,3 +66,12 @@ def paired_difference(both: int, first: int, second: int, neither: int) -> tuple
 
     ahead = one - other
     return ahead, ahead - reach(one - one_low, other_high - other), ahead + reach(one_high - one, other - other_low)
+
+
+def is_beyond_chance(first: int, second: int) -> bool:
+    """McNemar's exact test at 5%, on the questions that only one arm got right. The interval is bolder on few."""
+    term = tail = 1
+    for wins in range(min(first, second)):
+        term = term * (first + second - wins) // (wins + 1)
+        tail += term
+    return 40 * tail < 1 << (first + second)
