@@ -31,8 +31,9 @@ class Config:
         self.path, self._toml = path, toml
         self._original = None if blank else self._read()
         self._encoding, text = self._decode(self._original or b"")
-        self._crlf = text.count("\r\n") == text.count("\n") > 0
-        text = text.replace("\r\n", "\n") if self._crlf else text
+        newlines = set(re.findall(r"\r\n?|\n", text))
+        self._newline = newlines.pop() if len(newlines) == 1 else "\n"  # A mixture stays as it is.
+        text = text.replace(self._newline, "\n")
         self._mark = "\ufeff" if text.startswith("\ufeff") else ""
         self.text, self.changed = text.removeprefix("\ufeff"), False
         try:
@@ -68,7 +69,7 @@ class Config:
         """Replace the file in one step, keeping a link to it and its permissions. Returns the backup, if one is due."""
         if not self.changed:
             return None
-        content = (self._mark + (self.text.replace("\n", "\r\n") if self._crlf else self.text)).encode(self._encoding)
+        content = (self._mark + self.text.replace("\n", self._newline)).encode(self._encoding)
         target = self.path.resolve()
         if self._read() != self._original:
             raise RomaError(f"Another program has just changed {self.path}. Quit the host, then try again.")
