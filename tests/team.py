@@ -1,99 +1,194 @@
-"""A server for several identities, and a scripted OAuth issuer on loopback."""
+"""A team's services, as real programs on free loopback ports: PostgreSQL, S3 and workers."""
 
 import json
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
 import threading
 import time
-from contextlib import asynccontextmanager, contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
-import httpx
-import jwt
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+import pytest
 
-from roma_server import settings, tokens
-from roma_server.guard import guarded
-from roma_server.rest import rest_app
-from tests.harness import inside
+from tests.harness import COMMAND, environment
+from tests.outside import program
 
-RUNS = "/api/v1/runs"
-AUDIENCE = "https://roma.example.com/mcp"
+PASSWORD = "p@ss/word-of-the-team"
+ENCODED_PASSWORD = "p%40ss%2Fword-of-the-team"
+ACCESS_KEY, SECRET_KEY = "access-key-of-the-team", "secret-key-of-the-team"
+PATIENCE_SECONDS = 90
 
 
-def bearer(token):
-    return {"Authorization": f"Bearer {token}"}
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-class Team:
-    """REST behind the guard, in this process. Nothing listens, whatever address the guard is told of."""
-
-    def __init__(self, client, host):
-        self.client, self.runs, self.calls, self.database = client, host.runs, host.calls, host.runs.store.database
-
-    async def member(self, name, admin=False):
-        return await tokens.add(self.database, name, admin=admin)
-
-    async def get(self, path=RUNS, token=None, **headers):
-        return await self.client.get(path, headers=(bearer(token) if token else {}) | headers)
-
-    async def post(self, token, path="", **arguments):
-        return await self.client.post(RUNS + path, json=arguments, headers=bearer(token))
+def until(condition, what="a condition"):
+    """The condition's first true value. For what happens in other processes, and so sets no event here."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"Gave up waiting for {what}."
+        time.sleep(0.05)
+    return value
 
 
-@asynccontextmanager
-async def team(script=None, *, address="127.0.0.1", **options):
-    async with inside(script, **options) as host:
-        app = await guarded(rest_app(host.runs), host.runs, settings.load(), address)
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://127.0.0.1:8765") as client:
-            yield Team(client, host)
+class PostgresServer:
+    def __init__(self, folder, durable):
+        self._folder, self._durable, [self.port] = folder, durable, free_ports(1)
+        # PostgreSQL refuses to run as root.
+        self._as = {"user": "nobody", "cwd": folder} if os.geteuid() == 0 else {}
+        (folder / "password").write_text(PASSWORD)
+        if self._as:
+            shutil.chown(folder, "nobody")
+        options = ["--username=team", f"--pwfile={folder}/password", "--auth=scram-sha-256", "--encoding=UTF8"]
+        command = [Path(program("initdb")).resolve(), *options, "--no-locale", "--no-sync", folder / "data"]
+        subprocess.run(command, check=True, capture_output=True, **self._as)
+
+    def url(self, database):
+        return f"postgresql://team:{ENCODED_PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def start(self):
+        import psycopg
+
+        def answers():
+            assert self.process.poll() is None, (self._folder / "log").read_text()
+            try:
+                return query(self.url("postgres"), "SELECT 1")
+            except psycopg.OperationalError:
+                return False
+
+        command = [Path(program("postgres")).resolve(), "-D", self._folder / "data", "-h", "127.0.0.1", "-k", ""]
+        with (self._folder / "log").open("a") as log:
+            options = ["-p", str(self.port), *([] if self._durable else ["-F"])]
+            self.process = subprocess.Popen([*command, *options], stderr=log, **self._as)
+        until(answers, "PostgreSQL")
+
+    def stop(self):
+        """As in a crash: connections are cut, and the next start recovers from the log."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait(PATIENCE_SECONDS)
+
+    def new_database(self, options=""):
+        query(self.url("postgres"), f"CREATE DATABASE {(name := f'd{secrets.token_hex(4)}')} {options}")
+        return self.url(name)
 
 
-class Issuer(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url, self.keys, self.asked = f"http://127.0.0.1:{self.server_port}/realm", {}, []
-        self.documents = {
-            "/realm/.well-known/openid-configuration": {"issuer": self.url, "jwks_uri": f"{self.url}/keys"},
-            "/realm/keys": {"keys": []},
-        }
-        self.add_key("first")
+def query(url, sql, *parameters):
+    import psycopg
 
-    def settings(self, more=""):
-        return f'[oauth]\nissuer = "{self.url}"\naudience = "{AUDIENCE}"\n{more}\n'
-
-    def add_key(self, key_id, algorithm="ES256", publish=True, **fields):
-        key = {
-            "ES": lambda: ec.generate_private_key(ec.SECP256R1()),
-            "Ed": ed25519.Ed25519PrivateKey.generate,
-        }.get(algorithm[:2], lambda: rsa.generate_private_key(65537, 2048))()
-        self.keys[key_id] = key, algorithm
-        if publish:
-            public = jwt.get_algorithm_by_name(algorithm).to_jwk(key.public_key(), as_dict=True)
-            self.documents["/realm/keys"]["keys"].append({**public, "kid": key_id, **fields})
-
-    def claims(self, **changes):
-        claims = {"iss": self.url, "aud": AUDIENCE, "sub": "a", "exp": time.time() + 600} | changes
-        return {name: value for name, value in claims.items() if value is not None}
-
-    def token(self, key_id="first", header=None, **changes):
-        return jwt.encode(self.claims(**changes), *self.keys[key_id], {"kid": key_id} if header is None else header)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.asked.append(self.path)
-        self.send_response(200 if self.path in self.server.documents else 404)
-        self.end_headers()
-        self.wfile.write(json.dumps(self.server.documents.get(self.path)).encode())
-
-    def log_message(self, *_):
-        pass
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(sql, parameters or None)
+        return cursor.fetchall() if cursor.description else None
 
 
 @contextmanager
-def issuing():
-    with Issuer() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+def postgres_server(*, durable=False):
+    pytest.importorskip("psycopg")
+    with tempfile.TemporaryDirectory() as folder:
+        server = PostgresServer(Path(folder), durable)
         try:
+            server.start()
             yield server
         finally:
-            server.shutdown()
+            server.stop()
+
+
+class S3Server:
+    def __init__(self, port):
+        import boto3
+
+        endpoint = f"http://127.0.0.1:{port}"
+        self.variables = {
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+        }
+        self.client = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name="us-east-1").client("s3", endpoint_url=endpoint)
+
+    def new_prefix(self):
+        return f"s3://team/{secrets.token_hex(4)}"
+
+    def keys(self, url):
+        prefix = url.removeprefix("s3://team/") + "/"
+        found = self.client.list_objects_v2(Bucket="team", Prefix=prefix).get("Contents", [])
+        return sorted(entry["Key"].removeprefix(prefix) for entry in found)
+
+
+@contextmanager
+def s3_server():
+    """While it runs, this process's AWS variables lead to it, and to nothing of the developer's or the machine's."""
+    pytest.importorskip("obstore")
+    weed = program("weed")
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+            patch.setenv(name, f"{folder}/absent")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        keys = {"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}
+        identity = {"name": "team", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+        options = {
+            **ports,
+            **dict.fromkeys(("ip", "ip.bind"), "127.0.0.1"),
+            **{f"{part}.localSocket": f"{folder}/{part}.sock" for part in ("s3", "filer")},
+            "dir": folder,
+            "s3.config": f"{folder}/s3.json",
+            "s3.port.iceberg": 0,
+            "master.peers": "none",
+            "master.telemetry": "false",
+            "master.volumeSizeLimitMB": 64,
+            "volume.max": 16,
+        }
+        command = [weed, "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
+        with Path(folder, "log").open("w") as log, subprocess.Popen(command, stderr=log, cwd=folder) as process:
+
+            def listens():
+                assert process.poll() is None, Path(folder, "log").read_text()
+                with socket.socket() as probe:
+                    return not probe.connect_ex(("127.0.0.1", ports["s3.port"]))
+
+            try:
+                until(listens, "SeaweedFS")
+                server = S3Server(ports["s3.port"])
+                server.client.create_bucket(Bucket="team")
+                for name, value in server.variables.items():
+                    patch.setenv(name, value)
+                yield server
+            finally:
+                process.kill()
+
+
+@contextmanager
+def workers(*homes, **variables):
+    """A worker for each home, all ready. Each process has its `id`, and what it has said since as `lines`."""
+
+    def relay(process):
+        for line in process.stderr:
+            process.lines.append(line)
+            sys.stderr.write(line)
+
+    with ExitStack() as stack:
+        processes = []
+        for home in homes:
+            env = environment(home, **variables)
+            processes.append(subprocess.Popen([*COMMAND, "worker"], env=env, stderr=subprocess.PIPE, text=True))
+            stack.enter_context(processes[-1])
+            stack.callback(processes[-1].kill)
+        for process in processes:
+            process.lines = []
+            while not (line := process.stderr.readline()).endswith(" is ready.\n"):
+                process.lines.append(line)
+                assert line, "".join(process.lines)
+            process.id = line.split()[1]
+            threading.Thread(target=relay, args=(process,), daemon=True).start()
+        yield processes

@@ -95,6 +95,8 @@ async def _attend(run: Run) -> Ending | None:
             keep = any(wait.keeps_run for wait in journal.waits.values())
             if await store.rest(record, run.clock.seconds, awaited=journal.waits, keep_lease=keep) and not keep:
                 return None
+        elif current.idle and not run.activity.idle:
+            await store.stir(record)
         if anyio.current_time() - renewed >= RENEW_SECONDS:
             await store.renew(record, run.clock.seconds)
             renewed = anyio.current_time()

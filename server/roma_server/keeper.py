@@ -25,7 +25,7 @@ class Keeper:
 
     def is_kept(self, run: RunRecord) -> bool:
         """Whether someone works on the run, or is about to."""
-        return run.owned or run.id in self._asked
+        return run.owned or run.queued or run.id in self._asked
 
     async def resume(self, run_id: str) -> None:
         """Have the run worked on in the background until it settles, whatever becomes of the caller."""
@@ -64,5 +64,10 @@ class Keeper:
 async def open_keeper(current: settings.Settings, wiring: Wiring) -> AsyncIterator[Keeper]:
     """Leaving stops the work in hand and frees its leases."""
     async with anyio.create_task_group() as tasks:
-        yield Keeper(wiring, tasks)
+        if current.cluster:
+            from roma_server.cluster.queues import open_enqueuer
+
+            yield await open_enqueuer(current, wiring, tasks)
+        else:
+            yield Keeper(wiring, tasks)
         tasks.cancel_scope.cancel()

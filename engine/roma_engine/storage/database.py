@@ -4,7 +4,13 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
+from roma_engine.errors import StoreError
+
 Row = Sequence[Any]
+
+
+class Disconnected(StoreError):
+    """The database server went away. A commit that was under way may or may not have taken effect."""
 
 
 class Transaction(Protocol):

@@ -22,7 +22,7 @@ SCHEMA = (
         status TEXT NOT NULL DEFAULT 'running', error_code TEXT, error_message TEXT,
         started DOUBLE PRECISION NOT NULL, ended DOUBLE PRECISION, seconds DOUBLE PRECISION NOT NULL DEFAULT 0,
         token BIGINT NOT NULL DEFAULT 0, lease_until DOUBLE PRECISION NOT NULL DEFAULT 0,
-        idle BIGINT NOT NULL DEFAULT 0, answers BIGINT NOT NULL DEFAULT 0,
+        idle BIGINT NOT NULL DEFAULT 0, queued BIGINT NOT NULL DEFAULT 0, answers BIGINT NOT NULL DEFAULT 0,
         nodes BIGINT NOT NULL DEFAULT 1, done BIGINT NOT NULL DEFAULT 0, {_USAGE_COLUMNS},
         UNIQUE (caller, request_id))""",
     "CREATE INDEX runs_by_start ON runs (started, id)",
@@ -44,7 +44,7 @@ SCHEMA = (
 
 RUN_COLUMNS = (
     "id", "caller", "goal", "status", "error_code", "error_message", "started", "ended", "seconds", "token", "idle",
-    "answers", "nodes", "done", *USAGE,
+    "queued", "answers", "nodes", "done", *USAGE,
 )  # fmt: skip
 STEP_COLUMNS = (
     "node_id", "path", "role", "state", "outcome", "model", "started", "ended", "nodes", "answer", *USAGE,
@@ -74,6 +74,10 @@ class RunRecord:
     done: int
     usage: Usage
     owned: bool
+    queued: bool = False
+    """A cluster's queue holds the run, so a worker will own it."""
+    fence: str = "token = ?"
+    """The SQL condition, given `token`, under which this record's holder may write steps."""
 
     @property
     def final(self) -> bool:
@@ -88,7 +92,8 @@ class RunRecord:
     def of(cls, row: Sequence[Any]) -> "RunRecord":
         values = dict(zip(RUN_COLUMNS, row, strict=False))
         usage = Usage(**{name: values.pop(name) for name in USAGE})
-        return cls(**{**values, "idle": bool(values["idle"])}, usage=usage, owned=bool(row[-1]))
+        flags = {name: bool(values[name]) for name in ("idle", "queued")}
+        return cls(**{**values, **flags}, usage=usage, owned=bool(row[-1]))
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """Runs and their steps in a database. Every write by an owner is fenced by its token."""
 
 import time
-from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
@@ -10,11 +10,12 @@ import anyio
 
 from roma_engine.errors import NotFound, StoreError
 from roma_engine.spec import Spec
-from roma_engine.storage.database import Database, Row, Transaction
+from roma_engine.storage.database import Database, Disconnected, Row, Transaction
 from roma_engine.storage.records import RUN_COLUMNS, STEP_COLUMNS, USAGE, RunRecord, Step, digests, pack, unpack
 from roma_engine.tasks import Usage
 
 LEASE_SECONDS = 7  # With a contender that looks every second, a crashed owner is replaced within ten.
+COMMIT_TRIES = 3
 _OPEN = "status IN ('running', 'interrupted')"
 _ADD_USAGE = ", ".join(f"{name} = {name} + ?" for name in USAGE)
 _PUT_STEP = (
@@ -40,11 +41,15 @@ class Signal:
             await self.event.wait()
 
 
+_Writer = tuple[str, int, str]  # A run's id, a token, and the fence that the token must pass.
+
+
 @dataclass
 class _Batch:
-    steps: dict[tuple[str, int], dict[str, Step]] = field(default_factory=dict)
+    steps: dict[_Writer, dict[str, Step]] = field(default_factory=dict)
+    riders: list[tuple[str, Row]] = field(default_factory=list)
     committed: anyio.Event = field(default_factory=anyio.Event)
-    fenced: set[tuple[str, int]] = field(default_factory=set)
+    fenced: set[_Writer] = field(default_factory=set)
     error: StoreError | None = None
 
 
@@ -86,17 +91,29 @@ class Store:
     # Runs
 
     async def create(
-        self, run_id: str, spec: Spec, steps: Sequence[Step] = (), *, caller: str = "", request_id: str | None = None
+        self,
+        run_id: str,
+        spec: Spec,
+        steps: Sequence[Step] = (),
+        *,
+        caller: str = "",
+        request_id: str | None = None,
+        admit: Callable[[Transaction], Awaitable[None]] | None = None,
     ) -> str:
-        """Store a run with its first steps. If the caller has used `request_id` before, return that run's id."""
+        """Store a run with its first steps. If the caller has used `request_id` before, return that run's id.
+
+        `admit` runs in the same transaction. It may lower the spec's limits, or raise to refuse the run.
+        """
         async with self._changing(run_id) as transaction:
             if await transaction.execute(
                 "INSERT INTO runs (id, caller, request_id, goal, started) VALUES (?, ?, ?, ?, ?)"
                 " ON CONFLICT DO NOTHING RETURNING id",
                 (run_id, caller, request_id, spec.goal[:1000].replace("\0", ""), time.time()),
             ):
+                if admit:
+                    await admit(transaction)
                 await transaction.execute("INSERT INTO specs VALUES (?, ?)", (run_id, spec.model_dump_json()))
-                await _put(transaction, run_id, 0, steps)
+                await _put(transaction, (run_id, 0, "token = ?"), steps)
         return await self.requested(caller, request_id) or run_id
 
     async def requested(self, caller: str, request_id: str | None) -> str | None:
@@ -173,6 +190,11 @@ class Store:
             await _void(transaction, run.id, but=awaited)
         return True
 
+    async def stir(self, run: RunRecord) -> None:
+        """Note that an idle run goes on without an answer, because the call that asked has ended."""
+        async with self._changing(run.id) as transaction:
+            await _own(transaction, run, "idle = 0")
+
     async def release(
         self, run: RunRecord, seconds: float, status: str = "running", error: tuple[str, str] | None = None
     ) -> None:
@@ -188,31 +210,50 @@ class Store:
 
     def queue(self, run: RunRecord, step: Step) -> _Batch:
         """Add a step to the next commit, which all steps that end meanwhile share."""
-        self._batch.steps.setdefault((run.id, run.token), {})[step.id] = step
+        self._batch.steps.setdefault((run.id, run.token, run.fence), {})[step.id] = step
         self._queued.set()
         return self._batch
+
+    def ride(self, sql: str, parameters: Row) -> None:
+        """Add a statement, which must be harmless to repeat, to the next commit."""
+        self._batch.riders.append((sql, parameters))
+        self._queued.set()
 
     async def record(self, run: RunRecord, step: Step) -> None:
         """Return once the step is committed."""
         batch = self.queue(run, step)
         await batch.committed.wait()
         if batch.error:
-            raise StoreError(str(batch.error))
-        if (run.id, run.token) in batch.fenced:
+            raise type(batch.error)(str(batch.error))
+        if (run.id, run.token, run.fence) in batch.fenced:
             raise Fenced
 
     async def _commit_batches(self) -> None:
         while True:
             await self._queued.wait()
             batch, self._batch, self._queued = self._batch, _Batch(), anyio.Event()
-            try:
-                async with self.database.transaction() as transaction:
-                    for owner in sorted(batch.steps):  # One order of row locks for all processes.
-                        if not await _put(transaction, *owner, batch.steps[owner].values()):
-                            batch.fenced.add(owner)
-            except StoreError as error:
-                batch.error = error
+            for tries in range(COMMIT_TRIES):  # These steps are paid for, so a database's restart must not lose them.
+                try:
+                    await self._commit(batch, again=bool(tries))
+                    batch.error = None
+                except StoreError as error:
+                    batch.error = error
+                if not isinstance(batch.error, Disconnected):
+                    break
             batch.committed.set()
+
+    async def _commit(self, batch: _Batch, *, again: bool) -> None:
+        async with self.database.transaction() as transaction:
+            for writer in sorted(batch.steps):  # One order of row locks for all processes.
+                steps = list(batch.steps[writer].values())
+                if again:  # The last try may have taken effect, and totals must count a step once.
+                    await transaction.execute("UPDATE runs SET done = done WHERE id = ?", (writer[0],))  # Outwait it.
+                    sql = "SELECT 1 FROM steps WHERE run_id = ? AND node_id = ? AND path = ? AND state = 'done'"
+                    steps = [s for s in steps if not await transaction.execute(sql, (writer[0], s.node_id, s.path))]
+                if not await _put(transaction, writer, steps):
+                    batch.fenced.add(writer)
+            for sql, parameters in batch.riders:
+                await transaction.execute(sql, parameters)
 
     async def answer(self, run_id: str, steps: Iterable[Step]) -> None:
         """Supply the outputs of waiting steps. One that was answered first elsewhere stays as it is."""
@@ -271,7 +312,8 @@ async def _void(transaction: Transaction, run_id: str, but: Collection[str] = ()
         await transaction.execute_many(sql, stale)
 
 
-async def _put(transaction: Transaction, run_id: str, token: int, steps: Iterable[Step]) -> bool:
+async def _put(transaction: Transaction, writer: _Writer, steps: Iterable[Step]) -> bool:
+    run_id, token, fence = writer
     texts: dict[str, str] = {}
     rows: list[Row] = []
     usage, nodes, done = Usage(), 0, 0
@@ -282,7 +324,7 @@ async def _put(transaction: Transaction, run_id: str, token: int, steps: Iterabl
             if step.usage:
                 usage.add(step.usage)
     if not await transaction.execute(
-        f"UPDATE runs SET nodes = nodes + ?, done = done + ?, {_ADD_USAGE} WHERE id = ? AND token = ? RETURNING id",
+        f"UPDATE runs SET nodes = nodes + ?, done = done + ?, {_ADD_USAGE} WHERE id = ? AND {fence} RETURNING id",
         (nodes, done, *dict(usage).values(), run_id, token),
     ):
         return False

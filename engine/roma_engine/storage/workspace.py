@@ -44,6 +44,9 @@ class LocalBlobs:
     async def delete(self, run_id: str) -> None:
         await to_thread.run_sync(shutil.rmtree, self._root / run_id / "versions", True)
 
+    def digests(self, run_id: str) -> list[str]:
+        return [path.name for path in (self._root / run_id / "versions").glob("[0-9a-f]*")]
+
 
 class Workspace:
     def __init__(self, root: Path, run_id: str, blobs: Blobs) -> None:

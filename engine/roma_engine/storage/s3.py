@@ -1,0 +1,104 @@
+"""A team's file versions: objects named PREFIX/RUN/DIGEST in an S3 bucket."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from hashlib import sha256
+from typing import Any
+from urllib.parse import urlsplit
+
+import boto3  # type: ignore[import-untyped]
+from anyio import to_thread
+from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped]
+from obstore.auth.boto3 import Boto3CredentialProvider
+from obstore.exceptions import BaseError
+from obstore.store import S3Store
+
+from roma_engine.errors import StoreError
+from roma_engine.text import scrub, shorten
+
+RETRY_SECONDS = 30
+REQUEST_SECONDS = 300  # Enough for the largest file on a slow line.
+CREDENTIAL_MINUTES = 9  # boto3 hands out none that has less than ten left.
+_NAME = re.compile(r"[A-Za-z0-9_-]+")
+
+
+class S3Blobs:
+    """No name that a model or a caller chose is part of a key, so none can lead out of a run's prefix."""
+
+    def __init__(self, url: str) -> None:
+        """This blocks, because looking for credentials may run a program or ask a server."""
+        named = re.fullmatch(r"s3://([A-Za-z0-9][\w.-]*)((?:/(?!\.+(?:/|$))[\w.=-]+)*)/?", url)
+        if not named:
+            raise StoreError(
+                "storage_url must be s3://bucket or s3://bucket/prefix. Give credentials as for the AWS command "
+                "line, and the address of a server other than Amazon's in AWS_ENDPOINT_URL."
+            )
+        self._url, self._secrets = url, []
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        if endpoint and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./-]*)?", endpoint):
+            raise StoreError("AWS_ENDPOINT_URL must be an address such as http://host:9000, with no password in it.")
+        with self._explained():
+            session = boto3.Session()  # Unlike obstore's own search, this knows profiles and single sign-on.
+            if not (credentials := session.get_credentials()):
+                raise StoreError(
+                    f"There are no credentials for {url}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or "
+                    "AWS_PROFILE, or give the machine a role."
+                )
+            self._secrets = [secret for secret in credentials.get_frozen_credentials()[:3] if secret]
+            config: Any = {"region": os.environ.get("AWS_REGION") or session.region_name or "us-east-1"}
+            self._bucket = S3Store(
+                named[1],
+                prefix=named[2].strip("/") or None,
+                config=config | ({"endpoint": endpoint.rstrip("/")} if endpoint else {}),
+                credential_provider=Boto3CredentialProvider(session, ttl=timedelta(minutes=CREDENTIAL_MINUTES)),
+                client_options={
+                    "allow_http": urlsplit(endpoint or "").scheme == "http",
+                    "timeout": timedelta(seconds=REQUEST_SECONDS),
+                },
+                retry_config={"max_retries": 5, "retry_timeout": timedelta(seconds=RETRY_SECONDS)},
+            )
+
+    async def put(self, run_id: str, digest: str, content: bytes) -> None:
+        with self._explained():
+            await self._bucket.put_async(_key(run_id, digest), content)
+
+    async def get(self, run_id: str, digest: str) -> bytes:
+        with self._explained():
+            content = bytes(await (await self._bucket.get_async(_key(run_id, digest))).bytes_async())
+        if await to_thread.run_sync(lambda: sha256(content).hexdigest()) != digest:
+            raise StoreError(f"{_key(run_id, digest)} in {self._url} has been altered. Restore it from a backup.")
+        return content
+
+    async def delete(self, run_id: str) -> None:
+        with self._explained():
+            async for page in self._bucket.list(_key(run_id)):
+                await self._bucket.delete_async([entry["path"] for entry in page])
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (BaseError, OSError, BotoCoreError, ClientError) as error:
+            said = scrub(str(error).partition("\n\nDebug source")[0], self._secrets)
+            code = re.search(r"<Code>(\w+)</Code>", said)  # The rest of such a reply may quote the signed request.
+            raise StoreError(
+                f"Cannot use {self._url}: {code[1] if code else shorten(' '.join(said.split()), 400)}. Check that the "
+                "bucket exists, and the AWS credentials, region and endpoint."
+            ) from None
+
+
+def _key(*names: str) -> str:
+    if not all(map(_NAME.fullmatch, names)):
+        raise StoreError(f"{shorten('/'.join(names), 200)!r} cannot name a stored file.")
+    return "/".join(names)
+
+
+async def open_s3(url: str) -> S3Blobs:
+    """Open a bucket that exists, and see that it answers."""
+    blobs = await to_thread.run_sync(S3Blobs, url)
+    with blobs._explained():
+        await blobs._bucket.list("probe").collect_async()
+    return blobs
