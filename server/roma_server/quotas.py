@@ -45,7 +45,7 @@ def quota_of(settings: Settings, caller: Caller) -> Quota:
     return Quota(**{key: value for table in tables for key, value in table.model_dump(exclude_unset=True).items()})
 
 
-async def admit(transaction: Transaction, quota: Quota, caller: Caller, spec: Spec) -> None:
+async def admit(quota: Quota, caller: Caller, spec: Spec, transaction: Transaction) -> None:
     """Refuse a new run, or lower its max_cost_usd to what is left. This goes in the transaction that stores it."""
     if quota == Quota():
         return

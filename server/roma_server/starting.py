@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ from roma_engine.storage.workspace import Workspace, history
 from roma_engine.tasks import Finding, Override
 from roma_engine.text import scrub
 from roma_engine.toolbox import Toolbox
-from roma_server import arguments, profiles
+from roma_server import arguments, profiles, quotas
 from roma_server.arguments import Caller
 from roma_server.settings import KINDS, Settings, home
 from roma_server.wiring import Wiring
@@ -73,7 +74,9 @@ async def start(
             names = (path.name if number == 1 else f"{path.stem}-{number}{path.suffix}" for number in count(1))
             await workspace.write(inputs, next(name for name in names if name not in inputs.files), await _read(path))
         spec.files = list(inputs.files)
-        return await _create(wiring, workspace, spec, [inputs] if inputs.files else [], caller, given.request_id)
+        return await _create(
+            wiring, settings, workspace, spec, [inputs] if inputs.files else [], caller, given.request_id
+        )
 
 
 async def rerun(wiring: Wiring, settings: Settings, caller: Caller, given: arguments.Rerun, first: RunRecord) -> str:
@@ -109,7 +112,7 @@ async def rerun(wiring: Wiring, settings: Settings, caller: Caller, given: argum
     spec.chain_depth, spec.traceparent = caller.chain_depth, caller.traceparent
     async with _new_workspace(wiring) as workspace:
         await workspace.adopt(wiring.workspace(first.id), kept)
-        return await _create(wiring, workspace, spec, kept, caller, given.request_id)
+        return await _create(wiring, settings, workspace, spec, kept, caller, given.request_id)
 
 
 async def check_plan(
@@ -154,9 +157,18 @@ async def _new_workspace(wiring: Wiring) -> AsyncIterator[Workspace]:
 
 
 async def _create(
-    wiring: Wiring, workspace: Workspace, spec: Spec, steps: Sequence[Step], caller: Caller, request_id: str | None
+    wiring: Wiring,
+    settings: Settings,
+    workspace: Workspace,
+    spec: Spec,
+    steps: Sequence[Step],
+    caller: Caller,
+    request_id: str | None,
 ) -> str:
-    run_id = await wiring.store.create(workspace.run_id, spec, steps, caller=caller.name, request_id=request_id or None)
+    admit = partial(quotas.admit, quotas.quota_of(settings, caller), caller, spec)
+    run_id = await wiring.store.create(
+        workspace.run_id, spec, steps, caller=caller.name, request_id=request_id or None, admit=admit
+    )
     if run_id != workspace.run_id:  # The same request arrived twice at once.
         await workspace.remove()
     return run_id

@@ -7,7 +7,7 @@ from roma_server import settings, tokens
 from roma_server.guard import guarded
 from roma_server.runs import open_runs
 from tests.harness import http_server
-from tests.team import RUNS, bearer, team
+from tests.identities import RUNS, bearer, team
 
 PATHS = ("/", "/health", "/openapi.json", "/mcp", "/metrics", "/viewer/runs", RUNS)
 

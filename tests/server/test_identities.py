@@ -7,7 +7,7 @@ from roma_engine import RomaError
 from roma_server import tokens
 from roma_server.arguments import Caller
 from tests.harness import cli, http_server
-from tests.team import RUNS, bearer, team
+from tests.identities import RUNS, bearer, team
 
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 

@@ -7,7 +7,6 @@ import json
 import re
 from dataclasses import dataclass
 from functools import partial
-from urllib.parse import urlencode
 
 import httpx
 import pytest
@@ -15,7 +14,7 @@ import pytest
 from roma_server.mcp_tasks import IDENTIFIER, Tasks
 from roma_server.viewer.views import VIEWS
 from tests.harness import cli, http_server
-from tests.team import RUNS, bearer
+from tests.identities import RUNS, bearer
 
 MODERN, LEGACY = "2026-07-28", "2025-11-25"
 ABSENT = "r" + "0" * 16
@@ -115,8 +114,8 @@ def fill(template, run):
 
 
 def views(prefix):
-    query = urlencode({"node_id": "0.1", "path": "result"})
-    return [f"{prefix}{view}?run_id={{run_id}}&{query}" for view in VIEWS if view != "setup"]
+    needs = {"step": "&node_id=0.1&path=result", "file": "&path={name}"}
+    return [f"{prefix}{view}?run_id={{run_id}}{needs.get(view, '')}" for view in VIEWS if view != "setup"]
 
 
 @pytest.mark.parametrize("era", [MODERN, LEGACY])

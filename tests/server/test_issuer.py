@@ -5,7 +5,7 @@ import jwt
 import pytest
 
 from roma_server import issuer as checking
-from tests.team import AUDIENCE, RUNS, issuing, team
+from tests.identities import AUDIENCE, RUNS, issuing, team
 
 DISCOVERY, KEYS = "/realm/.well-known/openid-configuration", "/realm/keys"
 

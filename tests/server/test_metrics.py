@@ -4,7 +4,7 @@ from roma_engine import Reply
 from roma_engine.tasks import Usage
 from roma_server import arguments
 from roma_server.arguments import Caller
-from tests.team import team
+from tests.identities import team
 
 
 def samples(response):
