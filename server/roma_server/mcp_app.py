@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from roma_engine import RomaError
 from roma_engine.errors import NotFound, explain
 from roma_server.mcp_tools import APP_URI
+from roma_server.mcp_wire import caller_of
 
 if TYPE_CHECKING:
     from roma_server.runs import Runs
@@ -37,9 +38,7 @@ class _App(ResourceProvider):
     ) -> ReadResourceResult | None:
         if (uri := str(params.uri)) != APP_URI and not uri.startswith(VIEWS_URI):
             return None
-        # Imported here, so that a host which shows no Apps never pays for the viewer.
-        from roma_server.mcp_server import caller_of
-        from roma_server.viewer import page, views
+        from roma_server.viewer import page, views  # Here, so that a host without Apps never loads the viewer.
 
         if uri == APP_URI:
             text = page.html(in_host=True)

@@ -22,8 +22,8 @@ from roma_engine.text import scrub
 from roma_server import arguments, events, results
 from roma_server import rest_schemas as schemas
 from roma_server.arguments import Caller
-from roma_server.mcp_server import caller_of
 from roma_server.mcp_tools import input_schema
+from roma_server.mcp_wire import caller_of
 from roma_server.runs import Runs, State
 from roma_server.viewer import page, views
 

@@ -7,11 +7,12 @@ from hashlib import blake2b
 from typing import Any
 
 from anyio import to_thread
+from pydantic import Field
 
 from roma_engine import Result
 from roma_engine.errors import NotFound, unknown
 from roma_engine.spec import ROOT
-from roma_engine.storage.records import RunRecord
+from roma_engine.storage.records import RunRecord, Step
 from roma_engine.text import shorten
 from roma_engine.tree import read_tree
 from roma_server import arguments, profiles, settings, traces
@@ -19,8 +20,9 @@ from roma_server.arguments import Caller
 from roma_server.runs import Runs, State
 from roma_server.viewer.markdown import elements
 
-LONGEST_STEP_TEXT = 200_000  # Characters of one text in a step. The trace has it whole.
-VIEWS = ("setup", "run", "tree", "node", "step")
+LONGEST_TEXT = 200_000  # Characters shown of a file, or of one text in a step.
+SHORTEST_PAUSE = 2  # Seconds.
+VIEWS = ("setup", "run", "tree", "node", "step", "file")
 
 
 class Query(arguments.Arguments):
@@ -28,6 +30,7 @@ class Query(arguments.Arguments):
     node_id: arguments.Id = ROOT
     path: arguments.Id = ""
     since: arguments.Id = ""
+    fresh: arguments.Id = Field(default="", description="Differs each time, to get past a host's cache.")
 
 
 async def read(runs: Runs, caller: Caller, name: str, parameters: Mapping[str, str]) -> State:
@@ -37,14 +40,34 @@ async def read(runs: Runs, caller: Caller, name: str, parameters: Mapping[str, s
         return {"profiles": profiles.descriptions(settings.load())}
     query = Query.model_validate(dict(parameters))
     run = await runs.get(caller, query.run_id)
+    if name == "file":
+        content = await runs.file(caller, run.id, query.path)
+        text = None if b"\0" in content[:4096] else _cut(content[: LONGEST_TEXT * 4 + 4].decode(errors="replace"))
+        return {"text": text, "bytes": len(content)}
     return await {"run": _run, "tree": _tree, "node": _node, "step": _step}[name](runs, run, query)
 
 
 async def _run(runs: Runs, run: RunRecord, query: Query) -> State:
     state = await runs.state(run)
     answer = await to_thread.run_sync(elements, state["answer"]) if state["answer"] else None
-    times = {"started_at": traces.moment(run.started), "now": traces.moment(time.time())}
+    now = run.ended or time.time()
+    times = {"started": run.started, "now": now, "pauses": await _pauses(runs, run, now)}
     return state | times | {"goal": run.goal, "rendered": answer}
+
+
+async def _pauses(runs: Runs, run: RunRecord, now: float) -> list[tuple[float, float]]:
+    """When no call was in flight. The timeline leaves these out, or a night's wait for approval would fill it."""
+    calls = await runs.store.database.read(
+        "SELECT started, ended, state FROM steps WHERE run_id = ? AND (model <> '' OR role = 'tool') ORDER BY started",
+        (run.id,),
+    )
+    pauses, busy_until = [], min(run.started, calls[0][0]) if calls else run.started
+    for started, ended, state in [*calls, (now, now, "done")]:
+        if started - busy_until > SHORTEST_PAUSE:
+            pauses.append((busy_until, started))
+        in_flight = state == "waiting" or (state == "started" and run.owned and not run.idle)
+        busy_until = max(busy_until, ended or (now if in_flight else started))
+    return pauses
 
 
 async def _tree(runs: Runs, run: RunRecord, query: Query) -> State:
@@ -65,14 +88,19 @@ async def _node(runs: Runs, run: RunRecord, query: Query) -> State:
     steps = await runs.store.steps(run.id, "node_id = ?", node.id)
     result = next((Result.model_validate_json(step.output) for step in steps if step.role == "result"), None)
     calls = await runs.store.steps(run.id, "node_id = ? AND role = 'tool'", node.id, inputs=True)
-    tools = {call.path: json.loads(call.inputs or "{}").get("tool") for call in calls}
+    tools = {call.path: _tool_call(call) for call in calls}
     prose = result.text if result and not result.raw and result.data is None else ""
     return {
         "goal": (await runs.store.spec(run.id)).goal if node.id == ROOT else node.goal,
         "result": result and result.model_dump(exclude={"data"}),
         "rendered": await to_thread.run_sync(elements, prose) if prose else None,
-        "steps": [traces.step_entry(step) | {"tool": tools.get(step.path)} for step in steps if step.role != "result"],
+        "steps": [traces.step_entry(step) | tools.get(step.path, {}) for step in steps if step.role != "result"],
     }
+
+
+def _tool_call(step: Step) -> State:
+    failed = {"state": "failed"} if json.loads(step.output or "{}").get("is_error") else {}
+    return {"tool": json.loads(step.inputs or "{}").get("tool"), **failed}
 
 
 async def _step(runs: Runs, run: RunRecord, query: Query) -> State:
@@ -86,4 +114,4 @@ def _cut(value: Any) -> Any:
         return {key: _cut(inner) for key, inner in value.items()}
     if isinstance(value, list):
         return [_cut(inner) for inner in value]
-    return shorten(value, LONGEST_STEP_TEXT) if isinstance(value, str) else value
+    return shorten(value, LONGEST_TEXT) if isinstance(value, str) else value

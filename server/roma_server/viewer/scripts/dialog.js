@@ -1,0 +1,31 @@
+import { actionButton, alertLine, h, iconButton } from "./dom.js";
+
+/** A modal dialog. It holds no form, since a host's sandbox may forbid submitting one. Resolves when it closes. */
+export function openDialog({ title, body, confirm, action, danger = false, wide = false }) {
+  const alert = alertLine();
+  const dialog = h(wide ? "dialog.wide" : "dialog", { "aria-label": title, onkeydown });
+  const button = actionButton(danger ? ".danger" : ".primary", confirm, alert, async () => {
+    await action();
+    dialog.close();
+  });
+  function onkeydown(event) {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey || event.target.matches("input"))) {
+      event.preventDefault();
+      button.click();
+    }
+  }
+  dialog.append(
+    h(
+      "header",
+      {},
+      h("h2", {}, title),
+      iconButton("close", "Close", () => dialog.close()),
+    ),
+    h(".body", {}, body, alert),
+    h("footer", {}, confirm && button),
+  );
+  document.body.append(dialog);
+  dialog.showModal();
+  dialog.querySelector("textarea, input")?.focus();
+  return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.remove())));
+}

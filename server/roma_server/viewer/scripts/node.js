@@ -1,0 +1,116 @@
+// The panel about one node.
+import { alertLine, coalesced, field, fill, h, icon, iconButton, keyed, redraw, section } from "./dom.js";
+import { openDialog } from "./dialog.js";
+import { duration, figures, money, pill, tokens } from "./format.js";
+import { gapList, nodeLink, prose, sourceList } from "./prose.js";
+import { act, server } from "./server.js";
+import { drawStep, newStep } from "./steps.js";
+
+function openRerun(query, goal, showRun) {
+  const [feedback, newGoal, result] = ["", goal, ""].map((value) => h("textarea", { rows: 3, value }));
+  const shownGoal = newGoal.value;
+  const body = [
+    h(
+      "p",
+      {},
+      "A new run redoes this node and what depends on it. The rest is kept at no cost, and this run stays as it is.",
+    ),
+    field("Guidance", feedback, "Optional"),
+    field("Goal", newGoal),
+    field("Corrected result", result, "Optional: used in place of solving the node"),
+  ];
+  async function action() {
+    const changes = { goal: newGoal.value === shownGoal ? null : newGoal.value, result: result.value.trim() || null };
+    showRun((await act("rerun", { ...query, ...changes, feedback: feedback.value })).run_id);
+  }
+  openDialog({ title: `Rerun from node ${query.node_id}`, body, confirm: "Rerun", action });
+}
+
+export function nodePanel(runId, id, tree, { select, showRun }) {
+  const query = { run_id: runId, node_id: id };
+  const [status, about, outcome, steps, alert] = [h("span"), h("div"), h("div"), h(".steps"), alertLine()];
+  let detail = null;
+  const rerun = h(
+    "button",
+    { disabled: true, onclick: () => openRerun(query, detail.goal, showRun) },
+    icon("rerun"),
+    "Rerun",
+  );
+  const element = h(
+    "aside.node",
+    { "aria-label": `Node ${id}` },
+    h(
+      "header",
+      {},
+      h("h2", {}, `Node ${id}`),
+      status,
+      rerun,
+      iconButton("close", "Close the node", () => select(null)),
+    ),
+    h(".body", { tabindex: 0 }, about, alert, outcome, section("Steps", steps)),
+  );
+
+  function drawAbout(run) {
+    const node = tree.nodes.get(id);
+    if (!node) return;
+    const { usage, depends_on: needs } = node;
+    const time = node.start ? duration(tree.seconds(node)) : "–";
+    rerun.disabled = !detail || run.status === "running";
+    rerun.title = run.status === "running" ? "Wait for the run, or cancel it, to rerun a node" : "";
+    redraw(status, node.status, () => pill(node.status));
+    redraw(about, [usage, time, detail?.goal, node.note], () => [
+      h("p.task", { tabindex: 0 }, detail?.goal ?? node.goal),
+      node.note && h("p.note", {}, node.note),
+      figures({ Kind: node.kind, Time: time, "Own tokens": tokens(usage), "Own cost": money(usage.cost_usd) }),
+      needs.length > 0 &&
+        section(
+          "Depends on",
+          h(
+            ".chips",
+            {},
+            needs.map((other) => nodeLink(other, select)),
+          ),
+        ),
+    ]);
+  }
+
+  let latestRun = null;
+  const load = coalesced(async () => {
+    try {
+      detail = await server.view("node", query);
+    } catch (error) {
+      return fill(alert, error.message);
+    }
+    const { result, rendered } = detail;
+    fill(alert);
+    drawAbout(latestRun);
+    redraw(
+      outcome,
+      result,
+      () =>
+        result && [
+          result.text && section("Result", prose(rendered, result.text, result.sources)),
+          result.feedback && section("Feedback", h("p.note", {}, result.feedback)),
+          gapList(result.gaps, select),
+          sourceList(result.sources),
+        ],
+    );
+    const working = latestRun.status === "running";
+    keyed(
+      steps,
+      detail.steps,
+      (step) => step.path,
+      newStep,
+      (row, step) => drawStep(row, step, query, working),
+    );
+  });
+
+  return {
+    id,
+    element,
+    update(run) {
+      drawAbout((latestRun = run));
+      if (!detail?.result) load();
+    },
+  };
+}

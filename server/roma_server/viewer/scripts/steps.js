@@ -1,0 +1,67 @@
+// A step of a node. Its prompt and output are read when it is opened.
+import { alertLine, fill, h, icon, redraw } from "./dom.js";
+import { capital, duration, money, shownJson, tokens } from "./format.js";
+import { server } from "./server.js";
+
+const STEP_LOOKS = { done: "completed", started: "running", void: "stopped" };
+const STEP_NAMES = { plan: "Accepted plan", draft: "Proposed plan", answer: "Saved answer", files: "Input files" };
+
+function block(title, value, selector = "") {
+  if (value == null || value === "") return null;
+  const text = typeof value === "string" ? value : shownJson(value);
+  return h(`.block${selector}`, {}, h("h4", {}, title), h("pre", { tabindex: 0 }, text));
+}
+
+const callBlocks = (calls) => (calls ?? []).map((call) => block(`Calls ${call.name}`, call.arguments ?? {}));
+
+function stepBody(step, { inputs, output }) {
+  const asked = inputs?.messages
+    ? [
+        inputs.messages.map((message) => [block(capital(message.role), message.content), callBlocks(message.calls)]),
+        block("Tools offered", inputs.tools?.map((tool) => tool.name).join(", ")),
+      ]
+    : block(
+        inputs?.prompt ? "Prompt" : step.tool ? "Arguments" : "Inputs",
+        inputs?.prompt ?? (step.tool ? inputs.arguments : inputs),
+      );
+  const given =
+    output?.text != null || output?.calls
+      ? [
+          block(step.model ? "Reply" : "Output", output.text, ".reply"),
+          callBlocks(output.calls),
+          block("Notes", output.notes?.join("\n")),
+        ]
+      : block(step.state === "failed" ? "Error" : "Output", output, ".reply");
+  return [
+    h("p.id", {}, [step.path, step.model].filter(Boolean).join(" · ")),
+    asked,
+    given,
+    block("Files", step.files.join("\n")),
+  ];
+}
+
+export const newStep = () => h("details.step", {}, h("summary"), h(".inside"));
+
+export function drawStep(element, step, query, working) {
+  const [summary, inside] = element.children;
+  const look = step.state === "started" && !working ? "stopped" : (STEP_LOOKS[step.state] ?? step.state);
+  const { usage } = step;
+  const spent = usage.model_calls ? [`${tokens(usage)} tokens`, usage.cost_usd && money(usage.cost_usd)] : [];
+  redraw(summary, [step, look], () => [
+    icon("chevron"),
+    icon(look),
+    h("span.name", {}, step.tool ? h("code", {}, step.tool) : (STEP_NAMES[step.role] ?? capital(step.role))),
+    h("span.unseen", {}, look),
+    h("small", {}, [...spent, step.ended_at && duration(usage.seconds)].filter(Boolean).join(" · ")),
+  ]);
+  element.ontoggle = async () => {
+    if (!element.open || inside.dataset.state === step.state) return;
+    try {
+      fill(inside, stepBody(step, await server.view("step", { ...query, path: step.path })));
+      inside.dataset.state = step.state;
+    } catch (error) {
+      fill(inside, fill(alertLine(), error.message));
+    }
+  };
+  element.ontoggle();
+}

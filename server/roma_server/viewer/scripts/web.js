@@ -1,0 +1,100 @@
+// The server, reached over REST from a browser. The token travels only in the Authorization header.
+import { field, h, sleep, whenVisible } from "./dom.js";
+import { openDialog } from "./dialog.js";
+import { isFinal } from "./format.js";
+
+const RUNS = "api/v1/runs";
+const RETRY_MILLISECONDS = 2000;
+let askingForToken = null;
+
+export const rememberToken = (token) => sessionStorage.setItem("roma-token", token.trim());
+
+function askForToken() {
+  const input = h("input", { type: "password", autocomplete: "off" });
+  async function action() {
+    rememberToken(input.value);
+    if ((await authorized("viewer/setup")).status === 401) throw new Error("The server does not accept that token.");
+  }
+  const body = field("Token", input, "Kept in this tab only");
+  askingForToken ??= openDialog({ title: "This server needs a token", body, confirm: "Sign in", action });
+  return askingForToken.finally(() => (askingForToken = null));
+}
+
+async function authorized(path, options = {}) {
+  const token = sessionStorage.getItem("roma-token")?.replace(/[^ -~]/g, "?");
+  const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
+  try {
+    return await fetch(path, { ...options, headers });
+  } catch {
+    throw new Error("The server cannot be reached. Is roma-mcp still running?");
+  }
+}
+
+async function fetched(path, options) {
+  let response;
+  while ((response = await authorized(path, options)).status === 401) await askForToken();
+  if (response.ok) return response;
+  const { error } = await response.json().catch(() => ({}));
+  throw Object.assign(new Error(error ?? `The server answered ${response.status}.`), { status: response.status });
+}
+
+const fetchedJson = async (path, options) => (await fetched(path, options)).json();
+const runPath = (runId) => `${RUNS}/${encodeURIComponent(runId)}`;
+
+/** Server-sent events by fetch, since EventSource cannot send a header. */
+async function* serverEvents(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let buffer = "", chunk; !(chunk = await reader.read()).done;) {
+    const events = (buffer + chunk.value).split("\n\n");
+    buffer = events.pop();
+    for (const event of events) {
+      const [, name, data] = event.match(/^event: (\w+)\ndata: (.*)$/s) ?? [];
+      if (name) yield [name, JSON.parse(data)];
+    }
+  }
+}
+
+export const web = {
+  view: (name, query) => fetchedJson(`viewer/${name}?${new URLSearchParams(query)}`),
+  runs: (cursor) => fetchedJson(cursor ? `${RUNS}?${new URLSearchParams({ cursor })}` : RUNS),
+
+  act(verb, given) {
+    const path = verb === "solve" ? RUNS : `${runPath(given.run_id)}/${verb}`;
+    return fetchedJson(path, { method: "POST", body: JSON.stringify(given) });
+  },
+
+  async follow(runId, { onNodes, onChange, onTrouble }, signal) {
+    while (!signal.aborted) {
+      await whenVisible();
+      // A browser allows a server six connections, so a tab that nobody looks at gives up its own.
+      const hidden = new AbortController();
+      document.addEventListener("visibilitychange", () => hidden.abort(), { signal: hidden.signal });
+      try {
+        const response = await fetched(`${runPath(runId)}/events`, {
+          signal: AbortSignal.any([signal, hidden.signal]),
+        });
+        for await (const [name, data] of serverEvents(response)) {
+          if (name === "error") throw new Error(data.error);
+          if (name === "nodes") onNodes(data.nodes);
+          onChange();
+          if (name === "state" && isFinal(data.status)) return;
+        }
+      } catch (error) {
+        if (signal.aborted || hidden.signal.aborted) continue;
+        onTrouble(error instanceof TypeError ? new Error("The connection was lost. Trying again.") : error);
+        if (error.status === 404) return;
+      } finally {
+        hidden.abort();
+      }
+      await sleep(RETRY_MILLISECONDS);
+    }
+  },
+
+  canDownload: () => true,
+  async download(runId, { name }) {
+    const response = await fetched(`${runPath(runId)}/artifacts/${encodeURIComponent(name)}`);
+    const href = URL.createObjectURL(await response.blob());
+    h("a", { href, download: name.split("/").pop() }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60000);
+  },
+};

@@ -1,0 +1,35 @@
+"""REST and the viewer on a real socket, in this process, so that a scripted model can wait on the test's events."""
+
+import socket
+from contextlib import asynccontextmanager, nullcontext
+
+import anyio
+import httpx
+import uvicorn
+
+from roma_engine.errors import first_cause
+from roma_server import settings
+from roma_server.guard import guarded
+from roma_server.rest import rest_app
+from tests.harness import inside
+
+
+@asynccontextmanager
+async def served(script=None, **options):
+    """Yields the host of `inside`, with the server's `url` and an `http` client for it."""
+    try:
+        async with inside(script, **options) as host, anyio.create_task_group() as tasks:
+            app = await guarded(rest_app(host.runs), host.runs, settings.load(), "127.0.0.1")
+            server = uvicorn.Server(
+                uvicorn.Config(app, log_level="warning", ws="none", lifespan="off", timeout_graceful_shutdown=0)
+            )
+            server.capture_signals = nullcontext
+            listener = socket.create_server(("127.0.0.1", 0))
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            tasks.start_soon(server.serve, [listener])
+            host.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            async with httpx.AsyncClient(base_url=host.url, timeout=60, trust_env=False) as host.http:
+                yield host
+            server.should_exit = True
+    except BaseExceptionGroup as group:
+        raise first_cause(group) from None
