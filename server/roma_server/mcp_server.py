@@ -40,6 +40,8 @@ class RomaServer(MCPServer[Any]):
             lifespan=background,
         )
         self.runs = runs
+        # Work that a request starts would inherit the SDK's span, and send leaf servers that in place of its own.
+        self.middleware[:] = [layer for layer in self.middleware if type(layer).__name__ != "OpenTelemetryMiddleware"]
         # MCPServer has no public way to let these depend on who is asking.
         handle, subscriptions = self._lowlevel_server.add_request_handler, Subscriptions(runs)
         handle("resources/list", types.PaginatedRequestParams, partial(mcp_resources.page, runs, self.list_resources))
