@@ -14,6 +14,8 @@ LIMITS = {"max_depth": 1, "max_subtasks": 2, "max_nodes": 3, "max_repairs": 0, "
 REPLY_TOKENS = 32
 FINAL = {"completed", "partial", "failed"}
 
+pytestmark = pytest.mark.timeout(400)  # One thread of a busy machine reads a prompt slowly.
+
 
 @pytest.fixture(scope="module")
 def url():
@@ -37,7 +39,7 @@ def home(home, url):
     model = f'model = "openai/smollm2"\napi_base = "{url}"\ntemperature = 0\nmax_tokens = {REPLY_TOKENS}'
     limits = "\n".join(f"{name} = {value}" for name, value in LIMITS.items())
     (home / "roma.toml").write_text(
-        f"toolkits = []\n[models.default]\n{model}\ncontext_tokens = 4096\n[limits]\n{limits}\nmax_seconds = 150\n"
+        f"toolkits = []\n[models.default]\n{model}\ncontext_tokens = 4096\n[limits]\n{limits}\nmax_seconds = 300\n"
     )
     return home
 
@@ -67,9 +69,9 @@ async def assert_honest(host, result):
 
 async def test_a_goal_that_the_model_must_plan_ends_honestly(home):
     async with inside() as host:
-        result = await host.plan(goal="Compare the climates of Los Angeles and New York.", wait_seconds=170)
+        result = await host.plan(goal="Compare the climates of Los Angeles and New York.", wait_seconds=330)
         if result["status"] == "needs_approval":
-            result = await host.approve(run_id=result["run_id"], wait_seconds=170)
+            result = await host.approve(run_id=result["run_id"], wait_seconds=330)
         calls = await assert_honest(host, result)
     assert {"planner", "executor"} <= {step["role"] for step in calls}
 
@@ -79,7 +81,7 @@ async def test_the_callers_own_plan_ends_honestly(home):
         {"id": country, "goal": f"What is the capital of {country}?", "atomic": True} for country in ("France", "Japan")
     ]
     async with inside() as host:
-        result = await host.solve(goal="Name two capitals.", subtasks=subtasks, wait_seconds=170)
+        result = await host.solve(goal="Name two capitals.", subtasks=subtasks, wait_seconds=330)
         calls = await assert_honest(host, result)
     assert sum(step["role"] == "executor" for step in calls) >= 2
 
