@@ -96,8 +96,12 @@ async def cut(run: Run, step: Step, text: str, room: int) -> str:
     """The text, or its start and a reference to the whole."""
     if len(text) <= room and size(text) <= room:
         return text
-    name = f"{REFERENCES}/{sha256(text.encode()).hexdigest()[:12]}.txt"
-    await run.workspace.write(step, name, text.encode())
+    if (key := (hash(text), len(text))) not in run.references:  # Every node may cut the same long context.
+        name = f"{REFERENCES}/{sha256(text.encode()).hexdigest()[:12]}.txt"
+        await run.workspace.write(step, name, text.encode())
+        run.references[key] = name, step.files[name]
+    name, digest = run.references[key]
+    step.files[name] = digest
     start = head(text, room - NOTICE_CHARACTERS)
     return f'{start}\n[Cut after {len(start)} of {len(text)} characters. The whole is "{name}": use results__read.]'
 

@@ -76,6 +76,7 @@ class Run:
         self.toolbox = Toolbox(services.toolkits)
         self.state: dict[str, Any] = {}
         self.cleanups: list[Callable[[], Awaitable[None]]] = []
+        self.references: dict[tuple[int, int], tuple[str, str | None]] = {}
         self.reusable: dict[str, tuple[anyio.Lock, list[ToolResult]]] = {}
 
     def _on_idle(self, idle: bool) -> None:

@@ -44,6 +44,7 @@ class Spec(BaseModel):
     verify: Verify = "root"
     atomizer: Atomizer = "auto"
     limits: Limits = Field(default_factory=Limits)
+    asked_cost_usd: float | None = Field(default=None, description="The caller's own cap, which binds reruns too.")
     toolkits: list[str] = Field(default_factory=list)
     profile: str | None = None
     prompts: dict[str, str] = Field(default_factory=dict)

@@ -15,6 +15,7 @@ import anyio
 from pydantic import JsonValue, RootModel
 
 from roma_engine.activity import Fork
+from roma_engine.budget import WORKING_SHARE
 from roma_engine.errors import Failure, Interruption, OutcomeUnknown, StoreError, ToolError, first_cause, unknown
 from roma_engine.journal import dump
 from roma_engine.models.protocol import Reply
@@ -167,8 +168,8 @@ class Context:
         self.tabulate = run.services.tabulate
         self.traceparent = "00-{}-{}-01".format(*trace_ids(run.id, run.spec, at.id))
         self.remaining = {
-            "max_tokens": max(int(run.limits.max_tokens - used[0]), 0),
-            "max_cost_usd": max(run.limits.max_cost_usd - used[1], 0),
+            "max_tokens": max(int(run.limits.max_tokens * WORKING_SHARE - used[0]), 0),
+            "max_cost_usd": max(run.limits.max_cost_usd * WORKING_SHARE - used[1], 0),
             "max_seconds": max(run.clock.left(), 0),
         }
         saved = (at / "handle").recorded(Handle)

@@ -176,6 +176,7 @@ class Rerun(Waiting):
     goal: Goal | None = Field(default=None, description="A new goal for that node.")
     result: Text | None = Field(default=None, description="A corrected result, used in place of solving that node.")
     feedback: Text = Field(default="", description="Guidance for that node and those below it.")
+    max_cost_usd: float | None = Field(default=None, ge=0, description="Default: what the first run was given.")
     request_id: Id | None = Field(default=None, description="Repeating it returns the same run.")
 
 

@@ -3,20 +3,19 @@
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from importlib.metadata import version
 from typing import Any
 
 import anyio
 
-from roma_engine import RomaError, ToolError, Toolkit
+from roma_engine import RomaError, ToolError
 from roma_engine.errors import NotFound, first_cause
 from roma_engine.models.protocol import Host
+from roma_engine.spec import ROOT
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import no_such_run
 from roma_engine.storage.workspace import history
-from roma_engine.text import scrub, shorten, size
-from roma_engine.toolbox import Toolbox, qualify
-from roma_server import answering, arguments, profiles, quotas, results, settings, starting, traces
+from roma_engine.toolbox import Toolbox
+from roma_server import answering, arguments, describing, results, settings, starting, traces
 from roma_server.arguments import Caller
 from roma_server.keeper import Keeper, open_keeper
 from roma_server.storage import open_storage
@@ -24,7 +23,6 @@ from roma_server.telemetry import exporting
 from roma_server.wiring import Wiring, check_toolkits
 
 PROGRESS_SECONDS = 0.5
-HEALTH_SECONDS = 20
 ABANDON_SECONDS = 10
 Progress = Callable[[RunRecord], Awaitable[None]]
 State = dict[str, Any]
@@ -47,14 +45,8 @@ class Runs:
         """Start a run, or resume the one that `run_id` or `request_id` names. `plan` is this with other arguments."""
         if given.run_id:
             run = await self.get(caller, given.run_id)
-            if extra := [
-                name
-                for name in given.model_fields_set - {"run_id", "wait_seconds", "request_id"}
-                if _is_new(given, name, run)
-            ]:
-                raise RomaError(
-                    f"With run_id, leave out {', '.join(sorted(extra))}. To build on that run, use from_run."
-                )
+            if extra := ", ".join(sorted(name for name in given.model_fields_set if _is_new(given, name, run))):
+                raise RomaError(f"With run_id, leave out {extra}. To build on that run, use from_run.")
             return await self._resume(run)
         if not given.goal:
             raise RomaError("Give a goal to start a run, or a run_id to wait for one.")
@@ -80,6 +72,7 @@ class Runs:
     async def cancel(self, caller: Caller, given: arguments.Cancel) -> str:
         run = await self.get(caller, given.run_id)
         if await self.store.cancel(run.id):
+            self.wiring.observe(run, await self.store.spec(run.id), Step(ROOT, "cancel", "cancel"))  # Never stored.
             with anyio.move_on_after(ABANDON_SECONDS, shield=True):
                 await self._abandon(run)
         return run.id
@@ -135,47 +128,7 @@ class Runs:
         return await self.wiring.workspace(run.id).blobs.get(run.id, versions[-1])
 
     async def describe(self, caller: Caller | None = None) -> State:
-        current, caller = settings.load(), caller or Caller()
-        toolkits = self.wiring.toolkits(current, current.toolkits)
-        executors = {
-            name: {"name": name, "health": "starting: it has not answered yet", "tools": []} for name in toolkits
-        }
-
-        async def probe(toolkit: Toolkit) -> None:
-            entry: State = executors[toolkit.name]
-            entry["description"] = shorten(toolkit.description, 200)
-            try:
-                tools = [qualify(toolkit.name, tool.name) for tool in await toolkit.tools()]
-                entry |= {"health": "ok", "tool_count": len(tools), "tools": tools}
-            except ToolError as error:
-                entry["health"] = scrub(
-                    f"unavailable: {shorten(str(error), 500)}", [*current.secrets(), *toolkit.secrets]
-                )
-
-        with anyio.move_on_after(HEALTH_SECONDS):
-            async with anyio.create_task_group() as tasks:
-                for toolkit in toolkits.values():
-                    tasks.start_soon(probe, toolkit)
-        listed: list[State] = list(executors.values())
-        description = {
-            "version": version("roma-mcp"),
-            "home": str(settings.home()) if caller.admin else None,
-            "models": {name: model.name for name, model in self.wiring.models(current).items()},
-            "verify": current.verify,
-            "profiles": profiles.descriptions(current),
-            "limits": dict(current.limits),
-            "roots": [str(root) for root in current.roots if caller.admin or not starting.opens_runs(root)],
-            "executors": listed,
-            "omitted": 0,
-        }
-        if caller.name:
-            quota = await quotas.report(self.store.database, quotas.quota_of(current, caller), caller)
-            description["identity"] = {"name": caller.name, "admin": caller.admin, "quota": quota}
-        while size(description) > results.LARGEST_RESULT - 20 and listed:
-            longest = max(listed, key=lambda entry: len(entry["tools"]))["tools"] or listed
-            description["omitted"] += len(longest) - len(longest) // 2  # type: ignore[operator]
-            del longest[len(longest) // 2 :]
-        return description
+        return await describing.describe(self.wiring, caller or Caller())
 
     async def _answer(self, run: RunRecord, steps: list[Step]) -> str:
         with anyio.CancelScope(shield=True):  # An answer that is stored is also acted on.
@@ -196,7 +149,7 @@ class Runs:
         if not await self.store.steps(run.id, "state = 'waiting' AND role NOT IN ('approval', 'relay')", limit=1):
             return False
         services = self.wiring.services(settings.load(), await self.store.spec(run.id))
-        return not any(isinstance(model, Host) for model in services.models.values())
+        return not any(isinstance(model, Host) for name, model in services.models.items() if name != "default")
 
     async def _abandon(self, run: RunRecord) -> None:
         """Pass a cancellation down to the nested runs that have not ended."""
@@ -211,7 +164,8 @@ class Runs:
 
 def _is_new(given: arguments.Plan, name: str, run: RunRecord) -> bool:
     """Whether an argument asks for something. Models tend to repeat the goal along with the id."""
-    return bool(getattr(given, name)) and not (name == "goal" and run.goal == (given.goal or "")[:1000])
+    repeated = name == "goal" and run.goal == (given.goal or "")[:1000]
+    return bool(getattr(given, name)) and not repeated and name not in ("run_id", "wait_seconds", "request_id")
 
 
 @asynccontextmanager

@@ -26,6 +26,7 @@ LARGEST_FILE = 1_000_000  # Bytes.
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _PUBLIC_URL = re.compile(r"(https?://(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?)(?:/mcp)?/?")
 _PASSWORD = re.compile(r"://[^:/]*:(.+)@|[?&]password=([^&]+)")
+_PLACEHOLDER = re.compile(r"[a-z]{1,10}")  # A local server's key may be any word, which answers must keep.
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)$")
 
 
@@ -110,14 +111,15 @@ class Settings(Shape):
     def secrets(self) -> tuple[str, ...]:
         """Every value that must not reach a trace, a prompt or an error."""
         models = [model for shape in (self, *self.profiles.values()) for model in shape.models.values()]
-        given = [self.token, self.database_url, *(model.api_key for model in models)]
+        keys = [model.api_key.get_secret_value() for model in models if model.api_key]
+        keys += [value for name, value in os.environ.items() if _SECRET_NAME.search(name) and not os.path.isabs(value)]
         found = _PASSWORD.search(self.database_url.get_secret_value()) if self.database_url else None
         passwords = [found[1] or found[2]] if found else []
         return (
-            *(secret.get_secret_value() for secret in given if secret),
+            *(secret.get_secret_value() for secret in (self.token, self.database_url) if secret),
             *passwords,
             *map(unquote, passwords),
-            *(value for name, value in os.environ.items() if _SECRET_NAME.search(name) and not os.path.isabs(value)),
+            *(key for key in keys if not _PLACEHOLDER.fullmatch(key)),
         )
 
 

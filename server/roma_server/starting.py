@@ -54,6 +54,7 @@ async def start(
         review=["plan", *given.review] if must_plan else given.review,
         must_plan=must_plan,
         limits=_limits(shape.limits, caller).lowered(max_depth=given.max_depth, max_cost_usd=given.max_cost_usd),
+        asked_cost_usd=given.max_cost_usd,
         profile=given.profile,
         prompts=profiles.prompts(settings, given.profile),
         chain_depth=caller.chain_depth,
@@ -105,9 +106,10 @@ async def rerun(wiring: Wiring, settings: Settings, caller: Caller, given: argum
     if given.node_id == ROOT and given.goal:
         spec.goal, spec.subtasks = given.goal, None
 
-    # The tree keeps its shape. What it may spend is the operator's word of today.
+    # The tree keeps its shape. What it may spend is the operator's word of today, and the caller's latest.
     profile = spec.profile if spec.profile in profiles.descriptions(settings) else None
-    today = _limits(profiles.apply(settings, profile).limits, caller)
+    spec.asked_cost_usd = spec.asked_cost_usd if given.max_cost_usd is None else given.max_cost_usd
+    today = _limits(profiles.apply(settings, profile).limits, caller).lowered(max_cost_usd=spec.asked_cost_usd)
     spec.limits = today.model_copy(update={"max_depth": spec.limits.max_depth, "max_repairs": spec.limits.max_repairs})
     spec.chain_depth, spec.traceparent = caller.chain_depth, caller.traceparent
     async with _new_workspace(wiring) as workspace:

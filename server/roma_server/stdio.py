@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import anyio
 
+from roma_server import settings
 from roma_server.mcp_server import RomaServer
 from roma_server.runs import open_runs
 
@@ -30,6 +31,7 @@ async def serve_stdio() -> None:
         async with open_runs() as runs:
             tasks.start_soon(serve, RomaServer(runs))
             tasks.start_soon(watch)
+            runs.wiring.warm_up(settings.load())
             await stopped.wait()
         if signalled:  # The thread that reads our input cannot be woken, and would keep the process alive.
             sys.stderr.flush()

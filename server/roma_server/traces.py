@@ -172,16 +172,14 @@ def node_text(page: Page) -> str:
     parts = [f"{node['id']} [{node['status']}] {node['goal']}", *([page["result"]] if page["result"] else [])]
     for step in page["steps"]:
         parts.append(f"--- {step['path']} ({', '.join(filter(None, [step['role'], step['model'], step['state']]))})")
-        parts += [f"{side}: {_plain(step[side])}" for side in ("inputs", "output") if step[side]]
+        parts += [f"[{side}]\n{_plain(step[side])}" for side in ("inputs", "output") if step[side]]
     return "\n\n".join(parts)
 
 
 def _plain(value: Any) -> str:
-    if isinstance(value, dict) and "messages" in value:
-        return "\n".join(f"[{message['role']}] {message['content']}" for message in value["messages"])
-    if isinstance(value, dict) and value.keys() in ({"prompt"}, {"text"}):
-        value = next(iter(value.values()))
-    return value if isinstance(value, str) else repr(value)
+    if isinstance(value, dict):
+        return "\n".join(f"{key}: {_plain(inner)}" for key, inner in value.items() if inner not in ("", [], {}))
+    return "\n".join(map(_plain, value)) if isinstance(value, list) else str(value)
 
 
 def _take(entries: Iterable[Any]) -> list[Any]:

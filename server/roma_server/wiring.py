@@ -1,5 +1,6 @@
 """Turning settings into the models and toolkits that the engine runs on."""
 
+import gc
 import importlib
 import json
 from collections.abc import Callable, Sequence
@@ -29,6 +30,7 @@ from roma_server.settings import KINDS, ROLES, Settings, Shape, home, merge
 from roma_toolkits.servers import load_servers
 
 BUILT_IN = ("files", "calculator", "code", "data", "web", "documents", "coingecko", "binance", "defillama", "arkham")
+WARM_UP_SECONDS = 0.5
 CLOSE_SECONDS = 10
 
 
@@ -110,6 +112,18 @@ class Wiring:
         if key not in self._toolkits:
             self._toolkits[key] = load_servers(home(), settings.servers, self._tasks)
         return {toolkit.name: toolkit for toolkit in (*found, *self._toolkits[key])}
+
+    def warm_up(self, settings: Settings) -> None:
+        """Load LiteLLM in the background, if a provider is set, once the host has had time to list the tools."""
+
+        async def load(models: Sequence[Model]) -> None:
+            await anyio.sleep(WARM_UP_SECONDS)
+            for model in models:
+                await model.traits()
+            gc.freeze()  # Otherwise each full collection walks its million objects while calls wait.
+
+        if providers := [m for m in self.models(settings).values() if isinstance(m, ProviderModel | WithFallback)]:
+            self._tasks.start_soon(load, providers)
 
     async def aclose(self) -> None:
         with anyio.move_on_after(CLOSE_SECONDS, shield=True):

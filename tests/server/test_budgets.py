@@ -101,3 +101,10 @@ async def test_a_pending_plan_is_priced(home):
         pending = await host.plan(goal="root", subtasks=plan("a", "b")["subtasks"])
     estimate = pending["approvals"][0]["estimate"]
     assert (estimate["model_calls"], estimate["cost_usd"]) == (4, 0.036)
+
+
+async def test_a_callers_cap_binds_reruns_until_they_give_another(home):
+    async with inside(spending, traits=PRICED) as host:
+        first = await host.solve(goal="root", max_cost_usd=0.001)
+        assert (await host.rerun(run_id=first["run_id"]))["error"]["code"] == "max_cost_usd"
+        assert (await host.rerun(run_id=first["run_id"], max_cost_usd=1))["status"] == "completed"

@@ -237,3 +237,13 @@ async def test_three_copies_share_a_new_database_and_a_run_happens_once(home):
         result = await hosts[2].play(await hosts[2].solve(run_id=state["run_id"]))
         done.set()
     assert (result["status"], result["usage"]["model_calls"]) == ("completed", 5)
+
+
+def test_litellm_is_warmed_unasked_where_a_provider_is_set(home):
+    command, pipes = (
+        [COMMAND[0], "-X", "importtime", *COMMAND[1:]],
+        {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE},
+    )
+    with subprocess.Popen(command, env=environment(home, ROMA_MODEL="openai/x"), **pipes) as server:
+        assert any(b"litellm" in line for line in server.stderr)
+        server.kill()

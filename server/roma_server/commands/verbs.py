@@ -153,12 +153,13 @@ def rerun(
     goal: Annotated[str | None, typer.Option(help="A new goal for the node.")] = None,
     result: Annotated[str | None, typer.Option(help="A corrected result for the node, or @FILE.")] = None,
     feedback: Feedback = "",
+    max_cost_usd: Annotated[float | None, typer.Option(help="Default: what the first run was given.")] = None,
     request_id: Annotated[str | None, typer.Option(help="Repeating it gives the same run.")] = None,
     wait_seconds: Wait = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a new run that redoes one node, and only what depends on it."""
-    changes = {"goal": _text(goal), "result": _text(result), "feedback": feedback}
+    changes = {"goal": _text(goal), "result": _text(result), "feedback": feedback, "max_cost_usd": max_cost_usd}
     given = _parse(arguments.Rerun, run_id=run_id, node_id=node_id, request_id=request_id, **changes)
     _finish(lambda runs: runs.rerun(OPERATOR, given), as_json, wait_seconds)
 

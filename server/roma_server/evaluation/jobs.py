@@ -85,8 +85,8 @@ class Job:
 
     async def add_run(self, runs: Runs, share: float) -> None:
         if self.runs:
-            again = arguments.Rerun(run_id=self.runs[-1].id, request_id=self.next_request)
-            run_id = await runs.rerun(Caller(chain_limits={"max_cost_usd": share}), again)
+            again = arguments.Rerun(run_id=self.runs[-1].id, request_id=self.next_request, max_cost_usd=share)
+            run_id = await runs.rerun(Caller(), again)
         else:
             run_id = await self.start(self.next_request, share)
         self.runs.append(await runs.store.run(run_id))
