@@ -1,0 +1,28 @@
+"""Run the benchmarks: `python -m benchmarks [NAME ...]`, from the checkout, with the `benchmarks` extra installed."""
+
+import sys
+
+import anyio
+
+from benchmarks import reliability, waiting, weight
+
+ALL = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        *(waiting.wide, waiting.thousand, waiting.graphs, waiting.four_slots, waiting.rate_limit),
+        *(weight.engine, weight.ten_thousand, weight.start_up, weight.history, weight.soak),
+        *(reliability.crashes, reliability.verification),
+    )
+}
+
+
+async def main(names):
+    for name in names:
+        print(f"{name}: {ALL[name].__doc__}", flush=True)
+        for figure, value in (await ALL[name]()).items():
+            print(f"  {figure:<45} {value:>12,.3f}".removesuffix(".000"), flush=True)
+
+
+if set(sys.argv[1:]) - set(ALL):
+    sys.exit(f"{__doc__}\nNames: {', '.join(ALL)}")
+anyio.run(main, sys.argv[1:] or ALL)

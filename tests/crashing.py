@@ -1,0 +1,117 @@
+"""Killing real servers at random while they work, and counting what that cost. The benchmark does it 200 times."""
+
+import json
+import os
+import random
+import signal
+import sqlite3
+import sys
+import time
+from collections import Counter
+from contextlib import closing
+
+import anyio
+from mcp import StdioServerParameters
+
+from tests.harness import COMMAND, connect, environment
+from tests.provider import calling, provider, splitting
+
+LEDGER = """
+import sys, time
+from mcp.server.mcpserver import MCPServer
+server = MCPServer("ledger", log_level="ERROR")
+
+@server.tool()
+def pay(to: str) -> str:
+    with open(sys.argv[1], "a") as ledger:
+        ledger.write(to + "\\n")
+    time.sleep(0.2)
+    return "paid"
+
+server.run()
+"""
+
+
+async def kill_at_random(home, *, kills, seed, servers=3):
+    """Keep runs with side effects going on one database, killing each server soon after it has taken some up."""
+    rng, runs, ledger, tally = random.Random(seed), {}, home / "ledger", Counter()
+
+    def is_recorded(call):
+        """Whether the journal already held the reply to this very call when it arrived."""
+        name, _, leaf = call.task.partition("/")
+        node = f"0.{int(leaf) + 1}" if leaf else "0"
+        sql = "SELECT count(*) FROM steps JOIN runs ON runs.id = run_id"
+        sql += " WHERE request_id = ? AND node_id = ? AND role = ? AND state = 'done'"
+        with closing(sqlite3.connect(home / "roma.db", timeout=60)) as database:
+            return database.execute(sql, (name, node, call.role)).fetchone()[0] > bool(call.tool_outputs)
+
+    def script(call):
+        tally.update({"model calls": 1, "finished calls repeated": is_recorded(call)})
+        time.sleep(rng.uniform(0, 0.2))  # The provider's latency, which gives kills something to land in.
+        name = call.task.partition("/")[0]
+        chain = [{"id": f"{name}/{n}", "depends_on": [f"{name}/{n - 2}"] * (n > 1)} for n in range(4)]
+        if call.role == "executor" and not call.tool_outputs:
+            return calling(("ledger__pay", {"to": call.task}))
+        return splitting(name, *chain)(call)
+
+    async def finish(host, name):
+        state = await host.solve(goal=name, request_id=name, wait_seconds=0)
+        assert runs[name] in (None, state["run_id"]), "a run was lost"
+        runs[name] = state["run_id"]
+        while state["status"] != "completed":
+            assert state["status"] in ("running", "needs_approval"), state
+            for approval in state[
+                "approvals"
+            ]:  # As a person would: look in the ledger, and repeat only what is not there.
+                decision = "reject" if approval["arguments"]["to"] in ledger.read_text().split() else "approve"
+                await host.approve(run_id=runs[name], approval_ids=[approval["id"]], decision=decision, wait_seconds=0)
+                retries.add((name, approval["id"]))
+            state = await host.solve(run_id=runs[name], wait_seconds=5)
+        finished.add(name)
+
+    async def life(number, doomed):
+        pid = home / f"pid{number}"
+        noting = ["-c", 'echo $$ >"$0"; exec "$@"', str(pid), *COMMAND]
+        async with connect(StdioServerParameters(command="/bin/sh", args=noting, env=environment(home))) as host:
+            await host.solve(goal="warm", max_depth=0, wait_seconds=120)
+            if doomed:
+                runs[f"run{len(runs)}"] = None
+            async with anyio.create_task_group() as tasks:
+                for name in runs.keys() - finished:
+                    tasks.start_soon(finish, host, name)
+                if doomed:
+                    await anyio.sleep(rng.uniform(0, 2))
+                    tasks.cancel_scope.cancel()
+                    os.kill(int(pid.read_text()), signal.SIGKILL)
+
+    async def lives(number):
+        while tally["kills"] < kills:
+            tally["kills"] += 1
+            await life(number, doomed=True)
+
+    finished, retries = set(), set()
+    ledger.touch()
+    (home / "ledger.py").write_text(LEDGER)
+    entry = {"command": sys.executable, "args": [str(home / "ledger.py"), str(ledger)]}
+    (home / "mcp.json").write_text(json.dumps({"mcpServers": {"ledger": entry}}))
+    with provider(lambda call: "warm" if call.task == "warm" else script(call)) as model:
+        (home / "roma.toml").write_text(
+            'toolkits = []\n[servers.ledger]\napproval = "never"\nstart_seconds = 120\n' + model.settings()
+        )
+        async with anyio.create_task_group() as tasks:
+            for number in range(servers):
+                tasks.start_soon(lives, number)
+        await life(0, doomed=False)
+    payments = Counter(ledger.read_text().split())
+    with closing(sqlite3.connect(home / "roma.db")) as database:
+        [(integrity,)] = database.execute("PRAGMA integrity_check")
+    return {
+        **tally,
+        "runs": len(runs),
+        "runs lost": len(runs) - len(finished),
+        "calls in flight repeated": tally["model calls"] - 12 * len(runs),
+        "retry approvals": len(retries),
+        "side effects doubled": sum(payments.values()) - len(payments),
+        "side effects missing": 4 * len(runs) - len(payments),
+        "integrity faults": int(integrity != "ok"),
+    }
