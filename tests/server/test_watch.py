@@ -22,7 +22,9 @@ def screen(app):
 @asynccontextmanager
 async def watching(host, run_id=None):
     """Yields Textual's pilot, with `await pilot.sees(text, ...)`, which gives the screen once it shows them all."""
-    async with WatchApp(host.runs, run_id).run_test(size=(170, 50)) as pilot:
+    app = WatchApp(host.runs, run_id)
+    app.animation_level = "none"
+    async with app.run_test(size=(170, 50)) as pilot:
 
         async def sees(*texts):
             with anyio.move_on_after(40):
@@ -64,9 +66,9 @@ async def test_a_run_is_chosen_approved_watched_and_read(home):
         await pilot.press("down", "down")
         await pilot.sees("Node 0.2", "round1/execute/turn1")
         await pilot.press("tab", "tab", "enter")
-        await pilot.sees("inputs: [system]")
+        await pilot.sees("[inputs]")
         gate.set()
-        await pilot.sees("3 of 3 nodes", "✓ 0.2 beta", "result of beta", "inputs: [system]")
+        await pilot.sees("3 of 3 nodes", "✓ 0.2 beta", "result of beta", "[inputs]")
         await pilot.press("escape")
         await pilot.sees("Runs, newest first", "✓ completed")
 
@@ -133,7 +135,7 @@ async def test_escapes_and_markup_are_shown_as_text(home):
             await pilot.press("down", "down")
             await pilot.sees("Node 0.1")
             await pilot.press("tab", "tab", "enter", "end")
-            screens.append(await pilot.sees(f"output: {shown}"))
+            screens.append(await pilot.sees(f"text: {shown}"))
             await pilot.press("a")
             screens.append(await pilot.sees("Esc decides later", shown))
     assert not set("\x1b\x07\x9b") & set("".join(screens))

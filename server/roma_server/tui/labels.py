@@ -77,5 +77,5 @@ def step_body(page: traces.Page, step: traces.Page) -> Text:
     """The step as `roma-mcp trace` prints it, less the two headings that are on the screen already."""
     alone = {"node": page["node"] | {"goal": ""}, "result": None, "steps": [step]}
     body = plain("".join(traces.node_text(alone).split("\n\n", 2)[2:]) or "(It has no inputs or output yet.)")
-    body.highlight_regex(r"(?m)^(inputs|output):", "bold cyan")
+    body.highlight_regex(r"(?m)^\[(inputs|output)\]$", "bold cyan")
     return body
