@@ -1,6 +1,5 @@
 """A team's services, as real programs on free loopback ports: PostgreSQL, S3 and workers."""
 
-import json
 import os
 import secrets
 import shutil
@@ -101,16 +100,10 @@ def postgres_server(*, durable=False):
 
 
 class S3Server:
-    def __init__(self, port):
+    def __init__(self):
         import boto3
 
-        endpoint = f"http://127.0.0.1:{port}"
-        self.variables = {
-            "AWS_ENDPOINT_URL": endpoint,
-            "AWS_ACCESS_KEY_ID": ACCESS_KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
-        }
-        self.client = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name="us-east-1").client("s3", endpoint_url=endpoint)
+        self.client = boto3.Session().client("s3", "us-east-1", endpoint_url=os.environ["AWS_ENDPOINT_URL"])
 
     def new_prefix(self):
         return f"s3://team/{secrets.token_hex(4)}"
@@ -134,15 +127,14 @@ def s3_server():
         for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
             patch.setenv(name, f"{folder}/absent")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        keys = {"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}
-        identity = {"name": "team", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
-        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+        patch.setenv("AWS_ACCESS_KEY_ID", ACCESS_KEY)  # SeaweedFS takes its one identity from these too.
+        patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{ports['s3.port']}")
         options = {
             **ports,
             **dict.fromkeys(("ip", "ip.bind"), "127.0.0.1"),
             **{f"{part}.localSocket": f"{folder}/{part}.sock" for part in ("s3", "filer")},
             "dir": folder,
-            "s3.config": f"{folder}/s3.json",
             "s3.port.iceberg": 0,
             "master.peers": "none",
             "master.telemetry": "false",
@@ -159,10 +151,8 @@ def s3_server():
 
             try:
                 until(listens, "SeaweedFS")
-                server = S3Server(ports["s3.port"])
+                server = S3Server()
                 server.client.create_bucket(Bucket="team")
-                for name, value in server.variables.items():
-                    patch.setenv(name, value)
                 yield server
             finally:
                 process.kill()

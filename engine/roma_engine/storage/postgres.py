@@ -83,7 +83,7 @@ class Postgres:
 
     async def listen(self, changed: Callable[[str | None], None]) -> None:
         while True:
-            with suppress(psycopg.OperationalError):  # Whoever next reads or writes reports a fault.
+            with suppress(psycopg.Error):  # Whoever next reads or writes reports a fault.
                 connection = await self._connect()
                 try:
                     await connection.execute(f"LISTEN {CHANNEL}")

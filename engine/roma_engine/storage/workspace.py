@@ -86,9 +86,11 @@ class Workspace:
             present = await to_thread.run_sync(_digest, path)
             if present != versions[-1] and present in (None, *versions):
                 if versions[-1] is None:
-                    path.unlink()
+                    path.unlink(missing_ok=True)
                 else:
-                    await to_thread.run_sync(_write, path, await self.blobs.get(self.run_id, versions[-1]))
+                    content = await self.blobs.get(self.run_id, versions[-1])
+                    if await to_thread.run_sync(_digest, path) == present:  # A leaf may have written meanwhile.
+                        await to_thread.run_sync(_write, path, content)
 
     async def adopt(self, other: "Workspace", steps: Iterable[Step]) -> None:
         """Copy the versions that these steps of another run wrote."""

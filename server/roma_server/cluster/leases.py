@@ -55,7 +55,7 @@ class Lease:
     async def _dead(self) -> list[str]:
         sql = f"SELECT id, lease_until FROM workers WHERE lease_until < {self._database.now} AND id <> ?"
         lapsed = await self._database.read(sql, (self._worker_id,))
-        # After an outage every lease has lapsed. Only a worker that could renew its own for a whole term may judge.
+        # After an outage every lease has lapsed. Only a worker that has had time to see others renew may judge.
         steady = anyio.current_time() - self._renewed < LEASE_SECONDS / 2 < self._renewed - self._steady_since
         return [worker_id for worker_id, lease_until in lapsed if steady or not lease_until]
 

@@ -17,6 +17,7 @@ from roma_engine.owner import open_run
 from roma_engine.run import Place, Run
 from roma_engine.spec import Spec
 from roma_engine.storage.database import Disconnected, Row
+from roma_engine.storage.records import Step
 from roma_engine.storage.store import LEASE_SECONDS, Fenced
 from roma_engine.tasks import Brief
 from roma_engine.tools import ToolResult
@@ -40,6 +41,8 @@ class _Shared:
 
     leaves: int = 0
     spec: Spec | None = None
+    fetching: anyio.Lock = field(default_factory=anyio.Lock)
+    fetched: set[Row] = field(default_factory=set)
     state: dict[str, Any] = field(default_factory=dict)
     reusable: dict[str, tuple[anyio.Lock, list[ToolResult]]] = field(default_factory=dict)
     cleanups: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
@@ -90,17 +93,16 @@ class Leaves:
         record = replace(await self._store.run(run_id), token=token, fence=FENCE, seconds=seconds)
         if record.status != "running" or self.draining:
             raise Fenced
-        # Two conditions in one statement would read all of the run's steps.
         steps = await self._store.steps(run_id, "node_id = ?", leaf_id.partition("/")[0])
-        files = await self._store.steps(run_id, "files <> '' AND node_id <> ?", leaf_id.partition("/")[0])
         shared, run = self._shared.setdefault(run_id, _Shared()), None
         shared.leaves += 1
         try:
             spec = shared.spec = shared.spec or await self._store.spec(run_id)
-            async with open_run(self._wiring.services(settings.load(), spec), record, spec, [*steps, *files]) as run:
+            async with open_run(self._wiring.services(settings.load(), spec), record, spec, steps) as run:
                 run.budget = SharedBudget(run, self._worker_id)
                 run.state, run.reusable, run.cleanups = shared.state, shared.reusable, shared.cleanups
                 try:
+                    await self._fetch_files(run, shared)
                     yield run
                 finally:
                     if not self._leave(run_id):
@@ -108,6 +110,18 @@ class Leaves:
         finally:
             if run is None:
                 self._leave(run_id)
+
+    async def _fetch_files(self, run: Run, shared: _Shared) -> None:
+        """Bring in what other leaves have written since this worker last looked."""
+        sql = "SELECT node_id, path, ended, files FROM steps WHERE run_id = ? AND files <> '' AND state = 'done'"
+        rows = await self._store.database.read(sql, (run.id,))
+        async with shared.fetching:
+            fresh = {name for row in rows if tuple(row) not in shared.fetched for name in json.loads(row[-1])}
+            await run.workspace.restore(
+                Step(node_id, path, "", ended=ended, files={n: v for n, v in json.loads(files).items() if n in fresh})
+                for node_id, path, ended, files in (rows if fresh else ())
+            )
+            shared.fetched.update(map(tuple, rows))
 
     def _leave(self, run_id: str) -> bool:
         """Whether this was the run's last leaf here."""
