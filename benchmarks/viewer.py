@@ -5,7 +5,6 @@ Run from the repository's root, with Chromium on PATH: python -m benchmarks.view
 
 import os
 import shutil
-import statistics
 import tempfile
 import time
 
@@ -14,16 +13,24 @@ from playwright.async_api import async_playwright
 
 from tests.served import served
 
-SCROLL = """async () => {
-  const tree = document.querySelector("[role=tree]"), gaps = [];
-  for (let frame = 0, last = performance.now(); frame < 200; frame++) {
+FRAMES = 200
+SCROLL = """async (frames) => {
+  const tree = document.querySelector("[role=tree]");
+  for (let frame = 0; frame < frames; frame++) {
     tree.scrollTop = (frame * 170) % (tree.scrollHeight - tree.clientHeight);
     await new Promise(requestAnimationFrame);
-    gaps.push(performance.now() - last);
-    last = performance.now();
   }
-  return gaps;
 }"""
+
+
+async def scroll(page):
+    """Milliseconds a frame: by the clock, and of the page's own thread, which other programs cannot inflate."""
+    session = await page.context.new_cdp_session(page)
+    await session.send("Performance.enable", {"timeDomain": "threadTicks"})
+    started = time.perf_counter()
+    await page.evaluate(SCROLL, FRAMES)
+    metrics = {entry["name"]: entry["value"] for entry in (await session.send("Performance.getMetrics"))["metrics"]}
+    return (time.perf_counter() - started) * 1000 / FRAMES, metrics["TaskDuration"] * 1000 / FRAMES
 
 
 async def measure(host, page, size, *, watched):
@@ -32,22 +39,22 @@ async def measure(host, page, size, *, watched):
         for n in range(1, size)
     ]
     await page.goto("about:blank")
-    started = time.perf_counter()
+    started = time.process_time()
     run_id = (await host.solve(goal="job", subtasks=subtasks, wait_seconds=0))["run_id"]
     if watched:
         await page.goto(f"{host.url}/#run={run_id}&node=0.1")
     assert (await host.solve(run_id=run_id, wait_seconds=900))["status"] == "completed"
-    ran = time.perf_counter() - started
+    ran = time.process_time() - started
 
     await page.goto("about:blank")
     started = time.perf_counter()
     await page.goto(f"{host.url}/#run={run_id}&node=0.1")
     await page.locator(f'[aria-setsize="{size - 1}"]').first.wait_for()
     opened = time.perf_counter() - started
-    gaps = await page.evaluate(SCROLL)
+    clock, thread = await scroll(page)
     print(
-        f"{size:>5} nodes, watched={watched}: ran in {ran:.1f} s, opened in {opened:.2f} s, a frame while scrolling "
-        f"{statistics.median(gaps):.1f} ms (median), {statistics.quantiles(gaps, n=20)[-1]:.1f} ms (95th percentile)"
+        f"{size:>5} nodes, watched={watched}: {ran:.1f} s of the server's CPU; opened in {opened:.2f} s; "
+        f"a frame while scrolling takes {clock:.1f} ms, and {thread:.1f} ms of the page's thread"
     )
 
 

@@ -10,7 +10,7 @@ from roma_server.arguments import Caller
 from roma_server.runs import Runs, State
 
 POLL_SECONDS = 0.25
-REST_FACTOR = 4  # A watcher rests this many times as long as it read, so a large tree is not slowed by being watched.
+REST_FACTOR = 4  # A watcher rests this many times as long as it read, which bounds what it costs a large run.
 NODES_AN_EVENT = 250
 
 

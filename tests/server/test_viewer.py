@@ -10,6 +10,7 @@ from mcp import MCPError
 
 from roma_engine.errors import NotFound
 from roma_server.arguments import Caller
+from roma_server.commands.ui import ui
 from roma_server.mcp_tools import APP_URI
 from roma_server.viewer import markdown, views
 from tests.harness import inside
@@ -118,3 +119,17 @@ def test_a_stdio_server_imports_neither_rest_nor_the_viewer():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "roma_server.mcp_app" in loaded
     assert not {"fastapi", "roma_server.rest", "roma_server.viewer"} & set(loaded)
+
+
+@pytest.mark.parametrize(("browser", "terminal", "opens"), [(True, True, 1), (False, True, 0), (True, False, 0)])
+def test_ui_opens_a_browser_on_the_run_only_from_a_terminal(monkeypatch, capsys, browser, terminal, opens):
+    async def listen(port, on_listening):
+        on_listening(f"http://127.0.0.1:{port}")
+
+    opened = []
+    monkeypatch.setattr("roma_server.http.serve_viewer", listen)
+    monkeypatch.setattr("typer.launch", opened.append)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    ui("r1", port=1234, browser=browser)
+    assert "http://127.0.0.1:1234/#run=r1" in capsys.readouterr().err
+    assert opened == ["http://127.0.0.1:1234/#run=r1"] * opens

@@ -132,7 +132,7 @@ async def test_a_plan_is_revised_and_a_stopped_run_waits_to_be_resumed(page):
         if call.role == "planner":
             return {"subtasks": [leaf("shorter" if "fewer words" in call.text else "long")]}
         working.set()
-        await anyio.sleep_forever()
+        return await anyio.sleep_forever()
 
     async with served(model) as host:
         await show(page, host, result := await host.plan(goal="job"))

@@ -26,8 +26,8 @@ export function criticalPath(root, nodes) {
   return path;
 }
 
-/** How many of the spans are open after each moment at which that changes, as [time, count]. */
-export function parallelism(spans) {
+/** The most spans that are open at once, in each of `columns` equal parts of `seconds`. */
+export function parallelism(spans, seconds, columns) {
   const changes = spans.flatMap(([from, to]) =>
     to > from
       ? [
@@ -36,8 +36,14 @@ export function parallelism(spans) {
         ]
       : [],
   );
-  let open = 0;
-  return changes.sort((a, b) => a[0] - b[0] || a[1] - b[1]).map(([time, change]) => [time, (open += change)]);
+  changes.sort((a, b) => a[0] - b[0] || a[1] - b[1]);
+  let [open, next] = [0, 0];
+  return Array.from({ length: columns }, (_, column) => {
+    let most = open;
+    while (changes[next]?.[0] <= ((column + 1) * seconds) / columns)
+      most = Math.max(most, (open += changes[next++][1]));
+    return most;
+  });
 }
 
 /** Round times for an axis of this many seconds, at most `most` of them. */

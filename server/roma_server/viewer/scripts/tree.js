@@ -5,6 +5,7 @@ import { criticalPath, parallelism, ticks, workingClock } from "./timeline.js";
 
 const ROW = 34; // Pixels, as in tree.css.
 const SPARE_ROWS = 6;
+const COLUMNS = 200; // Of the chart of parallelism.
 const parentId = (id) => id.slice(0, Math.max(id.lastIndexOf("."), 0));
 const percent = (share) => `${(share * 100).toFixed(3)}%`;
 
@@ -74,9 +75,9 @@ export function treeView(select, signal) {
     const leaves = [...nodes.values()].filter(
       (node) => node.start && !node.children.length && node.status !== "waiting",
     );
-    const counts = parallelism(leaves.map(span));
-    const peak = counts.reduce((most, [, count]) => Math.max(most, count), 0);
-    const outline = counts.map(([time, count]) => `H${(time / length).toFixed(4)}V${peak - count}`).join("");
+    const counts = parallelism(leaves.map(span), length, COLUMNS);
+    const peak = Math.max(...counts);
+    const outline = counts.map((count) => `V${peak - count}h1`).join("");
     function placed(mark, time) {
       mark.style.left = percent(time / length);
       return mark;
@@ -85,8 +86,8 @@ export function treeView(select, signal) {
       axis,
       svg(
         "svg",
-        { viewBox: `0 0 1 ${peak || 1}`, preserveAspectRatio: "none" },
-        svg("path", { d: `M0 ${peak}${outline}Z` }),
+        { viewBox: `0 0 ${COLUMNS} ${peak || 1}`, preserveAspectRatio: "none" },
+        svg("path", { d: `M0 ${peak}${outline}V${peak}Z` }),
       ),
       ticks(length, Math.max(axis.clientWidth / 70, 2)).map((time) =>
         placed(h("span", {}, time ? duration(time) : "0"), time),
@@ -118,10 +119,12 @@ export function treeView(select, signal) {
     if (shown.some((node) => node.id === cursor)) scroller.setAttribute("aria-activedescendant", `node-${cursor}`);
     else scroller.removeAttribute("aria-activedescendant");
 
-    const elbow = (from, to) =>
-      from?.end && rowOf.has(from.id)
-        ? `M${clock(from.end) / length} ${rowOf.get(from.id) - first + 0.5}V${rowOf.get(to.id) - first + 0.5}H${clock(to.start) / length}`
-        : "";
+    function elbow(from, to) {
+      if (!from?.end || !rowOf.has(from.id)) return "";
+      // A dashed line costs its whole length to draw, even out of sight.
+      const height = (node) => Math.min(Math.max(rowOf.get(node.id) - first + 0.5, 0), shown.length);
+      return `M${clock(from.end) / length} ${height(from)}V${height(to)}H${clock(to.start) / length}`;
+    }
     const elbows = shown.flatMap((node) =>
       node.start ? node.depends_on.slice(-8).map((id) => elbow(nodes.get(id), node)) : [],
     );
