@@ -9,7 +9,7 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 expect.set_options(timeout=30_000)
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 async def browser():
     path = program("chromium")
     async with async_playwright() as playwright:
