@@ -306,3 +306,30 @@ async def test_sigterm_drains_and_repeats_nothing(team, gate):
     assert (result["status"], owner.wait(60)) == ("completed", 0)
     assert sorted(call.task for call in team.calls()) == sorted(leaves(20))
     assert Counter(map(team.maker, team.calls()))[owner] == SLOTS
+
+
+async def test_leaves_stop_when_the_runs_time_is_up_and_a_new_worker_tidies_up(team, gate, monkeypatch):
+    team.staff(1)
+    team.model.script = gate.script
+    monkeypatch.setenv("ROMA_LIMITS__MAX_SECONDS", "2")
+    async with inside() as host:
+        result = await finish(host, await host.solve(goal="root", **plan_of(*leaves(2 * SLOTS))))
+    assert (result["status"], result["error"]["code"]) == ("partial", "max_seconds")
+    assert len(team.calls()) <= SLOTS
+    await team.is_quiet()
+    team.staff(2)
+    await team.shows("NOT EXISTS (SELECT FROM dbos.workflow_status) AND NOT EXISTS (SELECT FROM roma.leaves)")
+
+
+async def test_a_second_signal_ends_a_drain_and_the_work_goes_on_elsewhere(team, gate):
+    team.staff(2)
+    team.model.script = gate.script
+    async with inside() as host:
+        result = await host.solve(goal="root", **plan_of("a"), wait_seconds=0)
+        await team.reaches(1)
+        (leaving := team.maker(team.calls()[0])).terminate()
+        await run_sync(until, lambda: any("Draining" in line for line in leaving.lines))
+        leaving.terminate()
+        await team.reaches(2)
+        gate.set()
+        assert ((await finish(host, result))["status"], leaving.wait(60)) == ("completed", 1)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anyio
 import httpx2
 import pytest
 from mcp.client.streamable_http import streamable_http_client
@@ -67,14 +68,14 @@ async def test_what_the_dockerfile_installs_solves_a_goal_on_composes_settings(t
         monkeypatch.setattr(f"tests.{module}.COMMAND", [str(image / "bin" / "roma-mcp")])
     with postgres_server() as postgres, s3_server() as s3:
         for _ in range(2):  # It runs again at each start.
-            subprocess.run([image / "bin" / "python", *services["bucket"]["entrypoint"][1:]], check=True)
+            await anyio.run_process([image / "bin" / "python", *services["bucket"]["entrypoint"][1:]])
         # The services' names become loopback addresses, and MLflow, which has a test of its own, is left out.
         variables = {k: v for k, v in services["server"]["environment"].items() if not k.startswith(("AWS_", "OTEL_"))}
         url = postgres.new_database()
         variables["ROMA_DATABASE_URL"] = re.sub(r":[^:]*@", "@", url)
         with workers(tmp_path / "worker", **variables), http_server(tmp_path / "server", **variables) as server:
             probe = services["server"]["healthcheck"]["test"][-1].replace("http://127.0.0.1:8765", server.url)
-            subprocess.run([sys.executable, "-c", probe], check=True)
+            await anyio.run_process([sys.executable, "-c", probe])
             headers = {"Authorization": f"Bearer {SECRETS['ROMA_TOKEN']}"}
             async with (
                 httpx2.AsyncClient(headers=headers, timeout=100, trust_env=False) as client,

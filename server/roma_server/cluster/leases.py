@@ -1,6 +1,7 @@
 """DBOS does not notice a dead worker. So each holds a lease, and the living recover the work of those that lapse."""
 
 import logging
+import math
 from functools import partial
 
 import anyio
@@ -40,7 +41,7 @@ class Lease:
             await persist(self.renew)
 
     async def watch_others(self) -> None:
-        tidied = anyio.current_time()
+        tidied = -math.inf
         while True:
             await anyio.sleep(RENEW_SECONDS)
             try:

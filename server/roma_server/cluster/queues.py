@@ -59,6 +59,7 @@ async def enqueue(transaction: Transaction, queue: str, jobs: Sequence[tuple[int
     )
     if jobs:
         await transaction.execute_many(sql, [(queue, queue, [*ids], rank, PROTOCOL, APPLICATION) for rank, ids in jobs])
+        await transaction.announce(queue)
 
 
 async def persist(action: Callable[[], Awaitable[Value]]) -> Value:

@@ -30,7 +30,8 @@ from roma_server.cluster.queues import APPLICATION, LEAVES, PROTOCOL, RUNS, dbos
 from roma_server.keeper import CONTEND_SECONDS
 from roma_server.wiring import Wiring
 
-POLL_SECONDS = 0.1
+POLL_SECONDS = 1  # For jobs that were recovered, or whose notification was lost.
+SETTLE_SECONDS = 0.02  # For DBOS to notice that a job has returned.
 DRAIN_SECONDS = 600
 PARTING_SECONDS = 5
 QUEUE_CONNECTIONS = 4
@@ -60,6 +61,18 @@ class Worker:
 
         self._tasks.start_soon(work)
         await freed.wait()
+        self._store.wake(LEAVES)
+
+    async def prod(self, queue: str) -> None:
+        """Have DBOS look at a queue whenever a job is added or a place falls free, rather than at its next poll."""
+        while True:
+            changed = self._store.signal(queue)
+            DBOS.wake_queue(queue)
+            await changed.wait(5 * SETTLE_SECONDS)
+            if not changed.event.is_set():  # On a busy machine, that may have been too soon.
+                DBOS.wake_queue(queue)
+                await changed.event.wait()
+            await anyio.sleep(SETTLE_SECONDS)
 
     async def take_run(self, run_id: str) -> None:
         with suppress(NotFound):
@@ -165,6 +178,8 @@ async def serve_queues(current: settings.Settings, wiring: Wiring) -> None:
                 await to_thread.run_sync(_launch, current, worker, portal)
                 async with anyio.create_task_group() as watching:
                     watching.start_soon(lease.watch_others)
+                    for queue in (RUNS, LEAVES):
+                        watching.start_soon(worker.prod, queue)
                     print(f"Worker {worker.id} is ready.", file=sys.stderr, flush=True)
                     await anext(signals)
                     watching.cancel_scope.cancel()
