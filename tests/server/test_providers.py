@@ -243,7 +243,7 @@ async def test_rpm_and_tpm_hold_calls_back(home, limit, monkeypatch):
     held, delay = anyio.Event(), Throttle._delay
 
     def watched(throttle, tokens):
-        if (seconds := delay(throttle, tokens)) > 0:
+        if (seconds := delay(throttle, tokens)) > 0.5:
             held.set()
         return seconds
 

@@ -121,7 +121,7 @@ class ProviderModel:
                 fault = classify(error)
             else:
                 assert reply.usage
-                self._throttle.settle(ticket, reply.usage.input_tokens + reply.usage.output_tokens)
+                ticket.tokens = reply.usage.input_tokens + reply.usage.output_tokens
                 reply.notes = self._quirks.notes(request)
                 return reply
             tried[fault.code] += 1

@@ -2,56 +2,72 @@
 
 import math
 from collections import deque
+from dataclasses import dataclass
 
 import anyio
 
-RECOVERY_SECONDS = 2.0  # After a refusal, the pace is back at the rate that was refused within this time.
-SLOWEST = 1.0  # Calls a second.
 MINUTE = 60.0
+SLOWEST = 2  # Calls a second.
+MARGIN = 0.98  # Of the rate that the provider accepted.
+STEADY_SECONDS = 3.0  # How long the pace stays there before it probes for more.
+PROBE_SECONDS = 10.0  # After probing for this long, the pace is no limit at all.
+STAGGER_SECONDS = 0.001  # Calls leave one by one, so that a first refusal is heard before all of a burst has left.
+
+
+@dataclass(eq=False)
+class Ticket:
+    sent: float
+    tokens: int
 
 
 class Throttle:
     """Sends calls as they come until one is refused, then spaces them just under the rate that was accepted.
 
-    The pace recovers along a cubic curve, as TCP's does: it lingers near the known ceiling, then leaves it quickly.
+    After a steady spell the pace rises, gently at first and then steeply, until it is refused again or is no limit.
     """
 
     def __init__(self, rpm: int | None = None, tpm: int | None = None) -> None:
         self._rpm, self._tpm = rpm or math.inf, tpm or math.inf
         self._turn = anyio.Lock(fast_acquire=True)
-        self._sent: deque[list[float]] = deque()  # When each call of the last minute went out, and its tokens.
-        self._last = self._slowed = -math.inf
-        self._ceiling = math.inf
+        self._sent: deque[Ticket] = deque()  # The calls of the last minute that were not refused.
+        self._due = self._slowed = self._probe_from = -math.inf
+        self._ceiling = SLOWEST
 
-    async def admit(self, tokens: int) -> list[float]:
-        """Wait for this call's turn. Returns its ticket."""
+    async def admit(self, tokens: int) -> Ticket:
+        """Wait for this call's turn. The caller corrects the ticket's tokens once it knows them."""
         async with self._turn:
             while (delay := self._delay(tokens)) > 0:  # noqa: ASYNC110 - it waits for a time, not an event
                 await anyio.sleep(delay)
-            self._last = anyio.current_time()
-            self._sent.append(ticket := [self._last, tokens])
+            now, gap = anyio.current_time(), self._gap()
+            self._due = max(self._due, now - gap / 2) + gap  # Waking late does not slow the pace.
+            self._sent.append(ticket := Ticket(now, tokens))
         return ticket
 
-    def settle(self, ticket: list[float], tokens: int) -> None:
-        ticket[1] = tokens
-
-    def refused(self, ticket: list[float], *, slow_down: bool) -> None:
-        now = anyio.current_time()
+    def refused(self, ticket: Ticket, *, slow_down: bool) -> None:
         if ticket in self._sent:
             self._sent.remove(ticket)
-        # A call that left before the last slowing says nothing about the new pace.
-        if slow_down and ticket[0] > self._slowed:
-            self._ceiling = max(sum(sent > now - 1 for sent, _ in self._sent), SLOWEST)
-            self._slowed = now
+        if slow_down:
+            if ticket.sent > self._slowed:  # Otherwise it is one more refusal from the burst that slowed us.
+                self._slowed = anyio.current_time()
+                # A lone refusal may be chance, or a limit on bursts. One that comes while probing confirms the rate.
+                confirmed = self._slowed - self._probe_from < PROBE_SECONDS
+                self._probe_from = self._slowed + STEADY_SECONDS * confirmed
+            accepted = sum(ticket.sent - 1 < other.sent <= self._slowed for other in self._sent)
+            self._ceiling = max(accepted, SLOWEST)
+
+    def _gap(self) -> float:
+        probing = anyio.current_time() - self._probe_from
+        if probing > PROBE_SECONDS:
+            return STAGGER_SECONDS
+        return max(1 / (self._ceiling * (MARGIN + 0.01 * math.expm1(2 * max(probing, 0)))), STAGGER_SECONDS)
 
     def _delay(self, tokens: int) -> float:
-        now = anyio.current_time()
-        while self._sent and self._sent[0][0] <= now - MINUTE:
-            self._sent.popleft()
-        over_tpm = self._tpm < math.inf and sum(used for _, used in self._sent) + tokens > self._tpm
-        if self._sent and (len(self._sent) >= self._rpm or over_tpm):
-            return min(self._sent[0][0] + MINUTE - now, 1.0)  # Calls in flight may yet settle for less.
-        if now - self._slowed > MINUTE:
-            return 0.0
-        rate = self._ceiling * (1 + 0.1 * ((now - self._slowed) / RECOVERY_SECONDS - 1) ** 3)
-        return self._last + 1 / rate - now
+        now, sent = anyio.current_time(), self._sent
+        while sent and sent[0].sent <= now - MINUTE:
+            sent.popleft()
+        over_tpm = self._tpm < math.inf and sum(ticket.tokens for ticket in sent) + tokens > self._tpm
+        if sent and (len(sent) >= self._rpm or over_tpm):
+            return min(sent[0].sent + MINUTE - now, 1.0)  # Calls in flight may yet settle for less.
+        if now < self._slowed + 1 and len(sent) >= self._ceiling:  # The second that was refused is still full.
+            return max(self._due, sent[-self._ceiling].sent + 1 / MARGIN) - now
+        return self._due - now
