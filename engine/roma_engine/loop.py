@@ -16,7 +16,7 @@ from roma_engine.storage.records import Step
 from roma_engine.tasks import Brief, Finding, Override, Plan, Result, Subtask, Task
 from roma_engine.working import aggregate, execute
 
-STARTS_AT_ONCE = 50  # A wide plan lets the process answer its callers between batches of this size.
+STARTS_AT_ONCE = 50  # A wide plan starts in batches, no faster than its calls are made.
 
 
 async def solve(run: Run, brief: Brief, round_number: int = 1) -> Result:
@@ -65,10 +65,12 @@ async def solve_subtasks(run: Run, brief: Brief, plan: Plan) -> Brief:
 
     ready = [index for index, subtask in enumerate(plan.subtasks) if not unmet[subtask.id]]
     async with run.activity.branches() as start:
-        for started, index in enumerate(ready, 1):
+        for started, index in enumerate(sorted(ready, key=lambda index: -rank[plan.subtasks[index].id]), 1):
             start(partial(branch, index))
             if not started % STARTS_AT_ONCE:
                 await anyio.lowlevel.checkpoint()
+                for slots in (run.services.model_slots, run.services.tool_slots):
+                    await slots.wait_for_short_line(run.id)
     return brief.model_copy(
         update={
             "findings": brief.findings | {subtask.id: found[subtask.id] for subtask in plan.subtasks},

@@ -7,6 +7,8 @@ from itertools import count
 
 import anyio
 
+LONG_LINE = 200
+
 
 class Slots:
     """A free slot goes to the run that holds the fewest, and there to the longest remaining chain."""
@@ -47,6 +49,11 @@ class Slots:
             raise
         return free
 
+    async def wait_for_short_line(self, run_id: str) -> None:
+        """Return once few of the run's calls are queued, so that a wide plan need not hold all its nodes in memory."""
+        while len(queue := self._queues.get(run_id, [])) > LONG_LINE:
+            await queue[0][-1].wait()
+
     def _grant(self) -> None:
         while self._free and (ready := [run for run in self._queues if self._held[run] < self._caps[run]]):
             run_id = min(ready, key=self._held.__getitem__)
@@ -61,4 +68,4 @@ class Slots:
             else:
                 self._free -= 1
                 self._held[run_id] += 1
-                granted.set()
+            granted.set()

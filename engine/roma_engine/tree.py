@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from anyio import to_thread
@@ -12,6 +13,7 @@ from roma_engine.spec import ROOT
 from roma_engine.storage.records import USAGE, RunRecord, Step
 from roma_engine.storage.store import Store
 
+MOST_NAMED = 500  # For more nodes than this, one query reads the whole run.
 SHAPING = "state = 'done' AND outcome <> 'error' AND role IN ('plan', 'override')"
 """The steps from which the shape of a tree follows."""
 
@@ -65,28 +67,48 @@ def shape(goal: str, steps: Iterable[Step]) -> dict[str, Node]:
     return dict(sorted(nodes.items(), key=lambda item: [int(part) for part in item[0].split(".")]))
 
 
-async def read_tree(store: Store, run: RunRecord) -> dict[str, Node]:
-    """The nodes with their status, timing and usage.
+@lru_cache(maxsize=4)
+def _shape(goal: str, steps: tuple[tuple[str, str, str, str], ...]) -> dict[str, Node]:
+    return shape(goal, (Step(node_id, path, role, output=output) for node_id, path, role, output in steps))
+
+
+async def read_shape(store: Store, run: RunRecord) -> Mapping[str, Node]:
+    """The nodes without their state. A watched run's shape is worked out again only when a plan is added."""
+    steps = await store.steps(run.id, SHAPING)
+    return await to_thread.run_sync(_shape, run.goal, tuple((s.node_id, s.path, s.role, s.output) for s in steps))
+
+
+async def read_states(store: Store, run: RunRecord, nodes: Sequence[Node]) -> list[Node]:
+    """These nodes with their status, timing and usage.
 
     A node is pending, running, waiting (for someone), stopped (unfinished in a run that nobody works on), or has a
     result: completed, partial, failed or skipped.
     """
+    ids = [node.id for node in nodes] if len(nodes) <= MOST_NAMED else []
     rows = await store.database.read(
         "SELECT node_id, min(CASE WHEN role IN ('result', 'override', 'files') THEN NULL ELSE started END),"
         " max(CASE WHEN role = 'result' THEN ended END), max(CASE WHEN role = 'result' THEN outcome END),"
         f" count(CASE WHEN state = 'waiting' THEN 1 END), {', '.join(f'sum({name})' for name in USAGE)}"
-        " FROM steps WHERE run_id = ? GROUP BY node_id",
-        (run.id,),
+        f" FROM steps WHERE run_id = ? {f'AND node_id IN ({_marks(ids)})' if ids else ''} GROUP BY node_id",
+        (run.id, *ids),
     )
-    steps = await store.steps(run.id, SHAPING)
+    found = {row[0]: row[1:] for row in rows}
+    unfinished = "waiting" if run.idle else "running" if run.owned else "stopped"
 
-    def build() -> dict[str, Node]:
-        nodes = shape(run.goal, steps)
-        unfinished = "waiting" if run.idle else "running" if run.owned else "stopped"
-        for node_id, started, ended, outcome, waiting, *usage in rows:
-            node = nodes[node_id]
-            node.started, node.ended, node.usage = started or ended, ended, tuple(map(float, usage))
-            node.status = outcome or ("waiting" if waiting else unfinished if started else "pending")
-        return nodes
+    def with_state(node: Node) -> Node:
+        if node.id not in found:
+            return node
+        started, ended, outcome, waiting, *usage = found[node.id]
+        status = outcome or ("waiting" if waiting else unfinished if started else "pending")
+        return replace(node, status=status, started=started or ended, ended=ended, usage=tuple(map(float, usage)))
 
-    return await to_thread.run_sync(build)
+    return await to_thread.run_sync(list, map(with_state, nodes))
+
+
+async def read_tree(store: Store, run: RunRecord) -> dict[str, Node]:
+    nodes = list((await read_shape(store, run)).values())
+    return {node.id: node for node in await read_states(store, run, nodes)}
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))

@@ -39,6 +39,7 @@ async def serve_http(host: str, port: int) -> None:
         behind_guard = await guarded(app, runs, settings.load(), host)
         listener, address = _listen(host, port)
         say(f"Serving MCP at {address}/mcp and the viewer at {address}/", aside=True)
+        runs.wiring.warm_up(settings.load())
         async with server.session_manager.run():
             await _serve(behind_guard, listener)
 

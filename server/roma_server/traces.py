@@ -11,7 +11,7 @@ from roma_engine.errors import NotFound
 from roma_engine.storage.records import USAGE, RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.text import head, shorten, size
-from roma_engine.tree import Node, read_tree
+from roma_engine.tree import MOST_NAMED, Node, read_shape, read_states
 from roma_server.arguments import Caller
 from roma_server.results import LARGEST_RESULT, summary, usage_of
 
@@ -88,12 +88,12 @@ def _mermaid_lines(node: Node) -> str:
 
 
 async def nodes_page(store: Store, run: RunRecord, form: str, cursor: str | None) -> Page:
-    tree = await read_tree(store, run)
+    tree = await read_shape(store, run)
     if cursor and cursor not in tree:
         raise _bad_cursor()
     nodes = list(tree.values())[list(tree).index(cursor) + 1 if cursor else 0 :]
     render: dict[str, Callable[[Node], Any]] = {"json": node_entry, "text": node_line, "mermaid": _mermaid_lines}
-    entries = _take(map(render[form], nodes))
+    entries = _take(map(render[form], await read_states(store, run, nodes[:MOST_NAMED])))
     header = ["flowchart TD"] if form == "mermaid" and not cursor else []
     body = {"nodes": entries} if form == "json" else {"text": "\n".join([*header, *entries])}
     return body | {"next_cursor": nodes[len(entries) - 1].id if len(entries) < len(nodes) else None}
@@ -114,8 +114,8 @@ def step_entry(step: Step) -> Page:
 
 
 async def find_node(store: Store, run: RunRecord, node_id: str) -> Node:
-    if node := (await read_tree(store, run)).get(node_id):
-        return node
+    if node := (await read_shape(store, run)).get(node_id):
+        return (await read_states(store, run, [node]))[0]
     raise NotFound(f"Node {node_id!r} was not found. get_trace with only this run_id lists the nodes.")
 
 
