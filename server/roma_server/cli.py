@@ -1,12 +1,16 @@
 """The entry point. A host that starts us with no arguments does not wait for the command line's libraries."""
 
 import io
+import os
 import sys
 
 from roma_engine.errors import RomaError, first_cause
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() == "ascii" and not sys.flags.ignore_environment:
+        # Hosts may start us with no locale, in which no file could have a name such as café.md.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")

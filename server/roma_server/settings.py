@@ -6,6 +6,7 @@ import json
 import os
 import re
 import tomllib
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -170,7 +171,10 @@ def read_text(path: Path) -> str:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path)) if path.exists() else {}
+        text = read_text(path) if path.exists() else ""
+        with suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(text)
+        return tomllib.loads(text.replace("\xa0", " "))  # Text copied from a web page has no-break spaces.
     except tomllib.TOMLDecodeError as error:
         hint = "Put text in straight quotes, and Windows paths in single ones."
         raise RomaError(f"{path} is not valid TOML: {error}. {hint}") from None

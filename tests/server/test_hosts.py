@@ -56,10 +56,14 @@ def test_tools_are_listed_before_anything_heavy_loads(home):
 def test_stdout_is_only_json_rpc_and_text_round_trips_in_a_bare_environment(home):
     goal = "naïve 日本語 🙂"
     with provider(lambda call: error(400, "no") if call.task == "fail" else None) as model:
-        (home / "roma.toml").write_text(model.settings())
+        (home / "café").mkdir()
+        (home / "café" / "日本.txt").touch()
+        (home / "roma.toml").write_text('roots = ["café"]\n' + model.settings(), encoding="utf-8")
         with raw_server(home, PATH="/nowhere", LC_ALL="C", PYTHONCOERCECLOCALE="0", PYTHONUTF8="0") as server:
             failed = server.ask("tools/call", name="solve", arguments={"goal": "fail", "wait_seconds": 120})
-            done = server.ask("tools/call", name="solve", arguments={"goal": goal})["structuredContent"]
+            done = server.ask("tools/call", name="solve", arguments={"goal": goal, "files": ["日本.txt"]})[
+                "structuredContent"
+            ]
             server.stdin.close()
             assert (server.stdout.read(), server.wait()) == (b"", 0)
     assert failed["structuredContent"]["status"] == "failed"

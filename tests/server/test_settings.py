@@ -29,7 +29,7 @@ def test_the_environment_wins_over_the_file(home, monkeypatch):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
 def test_the_file_reads_as_any_editor_saves_it(home, encoding):
-    (home / "roma.toml").write_bytes('# mine\r\n[profiles.a]\r\ndescription = "café"\r\n'.encode(encoding))
+    (home / "roma.toml").write_bytes('# mine\r\n[profiles.a]\r\ndescription\xa0= "café"\r\n'.encode(encoding))
     assert settings.load().profiles["a"].description == "café"
 
 
