@@ -88,3 +88,14 @@ async def test_the_tool_list_is_small_and_plain(home):
     assert "$ref" not in listing
     assert "anyOf" not in listing
     assert {t.name for t in tools if t.annotations.read_only_hint} == {"get_trace", "describe"}
+
+
+async def test_text_that_many_steps_share_is_stored_once(home):
+    context = "".join(f"Fact {number}. " for number in range(5000))
+    async with inside(splitting("root", *LEAVES)) as host:
+        result = await host.solve(goal="root", context=context)
+        pages = await host.pages(run_id=result["run_id"], node_id="0.8")
+        sql = "SELECT (SELECT sum(length(body)) FROM texts) + (SELECT sum(length(inputs)) FROM steps)"
+        [(stored,)] = await host.runs.store.database.read(sql)
+    assert context in "".join(step["inputs"] for page in pages for step in page["steps"] if step["role"] == "executor")
+    assert stored < 1.5 * len(context)

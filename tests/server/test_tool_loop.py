@@ -1,6 +1,7 @@
 """Leaves that act: the loop, consent, side effects and files."""
 
 import json
+import re
 import stat
 
 import anyio
@@ -9,6 +10,7 @@ import pytest
 from roma_engine import OutcomeUnknown, Source, Tool, ToolContext, ToolError, Toolkit, ToolResult, Traits
 from tests.harness import Refused, inside
 from tests.provider import plan
+from tests.toolkits.pdf import pdf
 
 PNG = b"\x89PNG\r\n\x1a\n"
 
@@ -257,3 +259,27 @@ async def test_images_reach_a_model_that_can_see_and_are_refused_otherwise(home,
     async with inside() as host:
         with pytest.raises(Refused, match="cannot see images"):
             await host.solve(goal="root", files=["given.png"])
+
+
+async def test_a_pdf_and_a_spreadsheet_become_a_report(home, tmp_path):
+    (tmp_path / "terms.pdf").write_bytes(pdf("The commission is 10 percent."))
+    (tmp_path / "sales.csv").write_bytes("region;amount\r\nNord;1200,50\r\nSüd;799,50\r\n".encode("cp1252"))
+    (home / "roma.toml").write_text(f"roots = {json.dumps([str(tmp_path)])}")
+
+    def script(call):
+        if call.task == "rate":
+            return acting(use("files__read", path="terms.pdf"))(call)
+        if call.task == "figure":
+            rate = re.search(r"(\d+) percent", call.text)[1]
+            return acting(use("data__query", sql=f"SELECT sum(amount) * {rate} / 100 AS fee FROM sales"))(call)
+        figure = re.search(r"fee\s+([\d.]+)", call.text)[1]
+        return acting(use("files__write", path="report.md", content=f"# Fee\n{float(figure):.2f}"))(call)
+
+    subtasks = plan(
+        "rate", {"id": "figure", "depends_on": ["rate"]}, {"id": "report", "kind": "write", "depends_on": ["figure"]}
+    )
+    async with inside(script) as host:
+        result = await host.solve(goal="root", files=["terms.pdf", "sales.csv"], subtasks=subtasks["subtasks"])
+    report = result["artifacts"][1]
+    assert (result["status"], report["name"], report["mime_type"]) == ("completed", "report.md", "text/markdown")
+    assert await anyio.Path(report["path"]).read_text() == "# Fee\n200.00"
