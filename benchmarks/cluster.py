@@ -38,6 +38,14 @@ def cpu_seconds(pid):
     return ticks / os.sysconf("SC_CLK_TCK") + sum(map(cpu_seconds, children))
 
 
+def others_cpu_seconds():
+    """Of everything on the machine but this process and its children."""
+    if not (path := Path("/proc/stat")).exists():
+        return 0
+    user, nice, system = map(int, path.read_text().split()[1:4])
+    return (user + nice + system) / os.sysconf("SC_CLK_TCK") - cpu_seconds(os.getpid())
+
+
 async def solve(count):
     """The seconds from the call to its result. They include one call to combine the leaves."""
     subtasks = plan(*(f"leaf {number}" for number in range(count)))["subtasks"]
@@ -72,15 +80,16 @@ def measure(postgres, count, options):
         )
         with workers(*[home] * count) as staff:
             anyio.run(solve, count * options.slots)  # A process's first call is slow.
-            before, cpu_before, load = counters(), cpu(), os.getloadavg()[0]
+            before, cpu_before, others = counters(), cpu(), others_cpu_seconds()
             model.calls.clear()
             seconds = anyio.run(solve, options.leaves)
             assert len(model.calls) == options.leaves + 1, len(model.calls)
-            cpu_after, after = cpu(), counters()
+            others, cpu_after, after = others_cpu_seconds() - others, cpu(), counters()
     costs = {name: after[name] - before[name] for name in COUNTERS}
     for name, first, last in zip(("PostgreSQL", "workers"), cpu_before, cpu_after, strict=True):
         costs[f"ms of CPU in {name}"] = (last - first) * 1000
-    print(f"Workers: {count}. {seconds:.2f} s, starting at a load average of {load:.1f}. For each node:")
+    cores = max(others, 0) / seconds
+    print(f"Workers: {count}. {seconds:.2f} s, while other programs used {cores:.1f} cores. For each node:")
     for name, amount in costs.items():
         print(f"  {amount / (options.leaves + 1):9.1f} {name}")
     return seconds
