@@ -22,7 +22,10 @@ CLEAN = f'{{"mcpServers": {GIT}}}'
         f'// C:\\Users "mine\r\n{{"inputs": [], /* VS Code */ "servers": {GIT[:-1]},}},}}\r\n'.encode(),
         f'{{"editor.tabSize": 2, "mcp": {{"servers": {GIT}}}}}'.encode(),
         GIT.encode(),
+        f"{{\n\xa0\xa0{CLEAN[1:]}".encode(),
+        f"/* {'long ' * 50_000} */ {CLEAN}".encode(),
     ],
+    ids=lambda content: str(len(content)),
 )
 def test_every_spelling_reads_alike(tmp_path, content):
     (tmp_path / "mcp.json").write_bytes(content)

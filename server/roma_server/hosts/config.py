@@ -18,6 +18,7 @@ from tomlkit.exceptions import TOMLKitError
 
 from roma_engine import RomaError
 from roma_server.hosts import jsonc
+from roma_toolkits.servers.jsonc import loads
 
 LARGEST_JSON = 100_000_000  # Bytes. Claude Code keeps its history in the same file.
 LARGEST_TOML = 1_000_000
@@ -115,7 +116,7 @@ class Config:
         raise RomaError(f"{self.path} is not text that can be read. Save it as UTF-8. {_BY_HAND}")
 
     def _parse(self, text: str) -> Any:
-        return tomllib.loads(text) if self._toml else jsonc.loads(text)
+        return tomllib.loads(text) if self._toml else loads(text)
 
 
 def _with(table: dict[str, Any], keys: Sequence[str], value: Any) -> dict[str, Any]:

@@ -5,9 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*[\s\S]*?\*/)|/\*[\s\S]*")
-_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[\]}}])")
+from roma_toolkits.servers.jsonc import without_comments, without_trailing_commas
+
 _BETWEEN = re.compile(r"[\s,:]*")
 _DECODER = json.JSONDecoder()
 
@@ -18,18 +17,12 @@ class _Member(NamedTuple):
     end: int
 
 
-def loads(text: str) -> Any:
-    """A text with no value at all is an empty object, as it is to an editor."""
-    plain = _blank(_TRAILING_COMMA, _blank(_COMMENT, text))
-    return json.loads(plain) if plain.strip() else {}
-
-
 def assign(text: str, keys: Sequence[str], value: Any) -> str:
-    """The text, which `loads` accepts, with this value at the end of these keys. Missing objects are made."""
-    if not _blank(_COMMENT, text).strip():
+    """The text, which must be valid, with this value at the end of these keys. Missing objects are made."""
+    if not without_comments(text).strip():
         text = f"{text.rstrip()}\n{{\n}}\n".lstrip()
-    uncommented = _blank(_COMMENT, text)
-    plain = _blank(_TRAILING_COMMA, uncommented)
+    uncommented = without_comments(text)
+    plain = without_trailing_commas(uncommented)
     opening = plain.index("{")
     first_line = re.search(r'^([ \t]+)"', plain, re.MULTILINE)
     unit = first_line[1] if first_line else "  "
@@ -54,11 +47,6 @@ def assign(text: str, keys: Sequence[str], value: Any) -> str:
     comments = text[after:closing].rstrip()  # They stay beside the member that they follow.
     addition = f"{comma}{comments}\n{indent}{json.dumps(key)}: {written(indent)}\n{outer}"
     return text[:after] + addition + text[closing:]
-
-
-def _blank(pattern: re.Pattern[str], text: str) -> str:
-    """Spaces in place of what the pattern's group matches, so that every position and line number holds."""
-    return pattern.sub(lambda match: re.sub(r"[^\n]", " ", match[1]) if match[1] else match[0], text)
 
 
 def _members(plain: str, opening: int) -> tuple[dict[str, _Member], int]:

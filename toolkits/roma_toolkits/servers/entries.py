@@ -11,15 +11,14 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-import json5
 from dotenv import dotenv_values
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from roma_engine import RomaError, Strict
+from roma_toolkits.servers import jsonc
 
 FILE = "mcp.json"
 MAX_BYTES = 5_000_000
-MAX_COMMENTED_CHARACTERS = 200_000  # The parser that allows comments is a thousand times slower than the strict one.
 
 _VARIABLE = re.compile(r"\$\{([^{}]+)\}")
 _SECRET_NAME = re.compile(r"key|token|secret|passw|auth|credential|cookie|(?<![a-z])(pat|pass|pwd|sig)(?![a-z])", re.I)
@@ -144,23 +143,13 @@ def _parse(path: Path, content: bytes) -> Any:
         text = content.decode(json.detect_encoding(content))
     except UnicodeDecodeError:
         raise RomaError(f"{path} is neither UTF-8 nor UTF-16. Save it as UTF-8.") from None
-    text = text.strip("\ufeff\x1a")
     try:
-        return json.loads(text if text.strip() else "{}", object_pairs_hook=_Object)
-    except (ValueError, RecursionError) as error:
-        fault = str(error)
-    if len(text) <= MAX_COMMENTED_CHARACTERS:
-        # JSON5 reads "C:\Users" as "C:Users", where JSON refuses it.
-        for token in re.finditer(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*"?', text):
-            if token[0][0] == '"' and "\\" in re.sub(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})', "", token[0]):
-                line = text.count("\n", 0, token.start()) + 1
-                raise RomaError(f"{path}, line {line}: write each backslash twice, or use forward slashes.")
-        try:
-            return json5.loads(text, object_pairs_hook=_Object)
-        except RecursionError:
-            fault = "it is nested too deeply"
-        except ValueError as error:
-            fault = str(error).replace("<string>:", "line ")
+        return jsonc.loads(text.strip("\ufeff\x1a"), object_pairs_hook=_Object)
+    except RecursionError:
+        fault = "it is nested too deeply"
+    except ValueError as error:
+        if (fault := str(error)).startswith("Invalid \\"):
+            raise RomaError(f"{path}: {fault}. Write each backslash twice, or use forward slashes.") from None
     raise RomaError(f"{path} is not valid JSON: {fault}. Look there for a missing comma, bracket or straight quote.")
 
 
