@@ -11,13 +11,15 @@ from anyio import fail_after, to_thread
 from roma_engine import Source, ToolContext, ToolError, ToolResult
 from roma_toolkits import reading
 from roma_toolkits.service import USER_AGENT, download
+from roma_toolkits.worker import isolated
 
 if TYPE_CHECKING:
     import ssl
 
     import httpx
 
-TIMEOUT_SECONDS = 45.0  # for the download with all its redirects, and again for reading it
+TIMEOUT_SECONDS = 45.0  # for the download with all its redirects
+READ_SECONDS = 45.0
 MAX_BYTES = 30_000_000
 MAX_REDIRECTS = 10
 KEPT_DOCUMENTS = 32  # by one run, so that paging does not fetch again
@@ -59,10 +61,6 @@ async def fetch(url: str, allow_private: bool) -> tuple[Source, str]:
         with fail_after(TIMEOUT_SECONDS):
             async with httpx.AsyncClient(transport=guard, verify=tls, headers=_HEADERS, timeout=timeout) as client:
                 response, content = await _follow(client, url)
-        final, media_type = response.url, response.headers.get("content-type", "")
-        with fail_after(TIMEOUT_SECONDS):
-            name = final.path.rpartition("/")[2]
-            document = await to_thread.run_sync(reading.extract, content, name, media_type, abandon_on_cancel=True)
     except (TimeoutError, httpx.TimeoutException):
         raise ToolError("The page took too long to load. Try again, or use another source.") from None
     except (httpx.InvalidURL, UnicodeError) as error:
@@ -70,9 +68,11 @@ async def fetch(url: str, allow_private: bool) -> tuple[Source, str]:
     except httpx.HTTPError as error:
         cause = str(error)[:200].rstrip(".") or type(error).__name__
         raise ToolError(f"Cannot load the page: {cause}. Check the URL, or use another source.") from None
+    name, media_type = response.url.path.rpartition("/")[2], response.headers.get("content-type", "")
+    document = await isolated(reading.extract, content, name, media_type, seconds=READ_SECONDS)
     if not document.text.strip():
         raise ToolError("The page has no text. It may need JavaScript; use another source.")
-    return Source(title=document.title[:200], uri=str(final)), document.text
+    return Source(title=document.title[:200], uri=str(response.url)), document.text
 
 
 @cache

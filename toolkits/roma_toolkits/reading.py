@@ -1,4 +1,4 @@
-"""Bytes as people save them, turned into text that a model can read. Everything here blocks: call it in a thread."""
+"""Bytes as people save them, turned into text that a model can read. Everything here blocks: keep it off the loop."""
 
 import codecs
 import io

@@ -1,10 +1,11 @@
 import gzip
 import threading
+from pathlib import Path
 
 import pytest
 
 from roma_engine import ToolError
-from roma_toolkits import fetch, web
+from roma_toolkits import fetch, web, worker
 from tests.toolkits.pdf import pdf
 
 
@@ -75,6 +76,20 @@ async def test_a_silent_page_times_out(use, server, monkeypatch):
     with pytest.raises(ToolError, match="too long"):
         await use("fetch", url=server.url)
     done.set()
+
+
+def endless(*_):
+    threading.Event().wait()
+
+
+async def test_a_parser_that_runs_away_is_stopped(use, server, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[3]))
+    monkeypatch.setattr(worker, "_idle", [])
+    monkeypatch.setattr(fetch.reading, "extract", endless)
+    monkeypatch.setattr(fetch, "READ_SECONDS", 0.5)
+    server.on("/", pdf("Slow."))
+    with pytest.raises(ToolError, match=r"time limit of 0\.5 s"):
+        await use("fetch", url=server.url)
 
 
 async def test_with_allow_private_the_proxy_variable_is_used(use, server, monkeypatch):
