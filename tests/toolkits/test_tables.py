@@ -1,9 +1,10 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from roma_engine import Source, ToolkitConfig, ToolResult
-from roma_toolkits import data
+from roma_toolkits import data, replies
 from roma_toolkits.tables import save_table
 from tests.toolkits.context import Context
 
@@ -31,6 +32,13 @@ async def test_a_tabular_result_becomes_a_table_to_query(tmp_path, result, kept)
     )
     await context.cleanups[0]()
     assert total.data == [{"n": 249750}]
+
+
+async def test_a_services_note_outlives_its_rows(tmp_path):
+    reply, note = SimpleNamespace(source=Source(uri="x:y")), "The range has more rows: go on with start=2025-01-01."
+    result = await replies.table(reply, ({"id": n, "price_usd": n / 2} for n in range(1000)), note)
+    saved = await save_table(result, "t", Context(tmp_path))
+    assert "1,000 rows" in saved.text and note in saved.text
 
 
 @pytest.mark.parametrize(

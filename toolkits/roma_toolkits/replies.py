@@ -11,6 +11,7 @@ from pydantic import Field
 
 from roma_engine import ToolError, ToolResult
 from roma_toolkits.service import Reply
+from roma_toolkits.sql import NOTE
 
 Row = dict[str, Any]
 Moment = Annotated[str, Field(description="ISO date or time, UTC unless it has an offset; a date alone is 00:00.")]
@@ -76,7 +77,8 @@ async def table(reply: Reply, rows: Iterable[Row], note: str = "") -> ToolResult
             text.writelines(f"{name}: {'unknown' if value is None else value}\n" for name, value in data[0].items())
         else:
             text.write(f"{reply.source.title} has nothing for this request.")
-        return ToolResult(text=f"{note}\n{text.getvalue()}".strip(), data=data, sources=[reply.source] if data else [])
+        lead = note and f"{NOTE}{note}\n"  # So marked, it stays when the rows are saved as a table.
+        return ToolResult(text=(lead + text.getvalue()).strip(), data=data, sources=[reply.source] if data else [])
 
     return await to_thread.run_sync(build)
 

@@ -49,7 +49,7 @@ async def test_top_tokens_send_every_required_parameter(use, server):
         "minMarketCap": "1000000000",
     }
     assert (result.data[0]["cex_inflow_usd"], result.data[0]["previous_price_usd"]) == (5, 2)
-    assert result.text.startswith("21 in all; page 2 has more.")
+    assert result.text.startswith("Note: 21 in all; page 2 has more.")
     assert (await use("top_tokens", page=3)).data == [] and server.last.query["from"] == "40"
 
 

@@ -82,7 +82,7 @@ async def test_a_range_cut_by_the_limit_says_where_it_goes_on(use, server):
     server.on("/f/fapi/v1/klines", series(5, candle))
     result = await use("candles", symbol="A", market="futures", interval="1m", start="2025-01-01", limit=2)
     assert result.text.splitlines()[:3] == [
-        "The range has more rows: go on with start=2025-01-01T00:02:00Z.",
+        "Note: The range has more rows: go on with start=2025-01-01T00:02:00Z.",
         "open_time,open_quote,high_quote,low_quote,close_quote,volume_base,volume_quote,taker_buy_base,taker_buy_quote,trades",
         f"{TIME},2.0,4.0,1.0,3.0,10.0,30.0,6.0,18.0,7",
     ]

@@ -17,7 +17,7 @@ async def test_prices_carry_their_units_and_name_what_is_missing(use, server):
     result = await use("price", ids=["Bitcoin", "btc", "dead"], currency="EUR")
     figures = {"price_eur": 9.5, "market_cap_eur": 95, "volume_24h_eur": None, "change_24h_percent": -1.5}
     assert result.data == [{"id": "bitcoin", **figures, "updated": TIME}]
-    assert result.text.startswith("Not found: btc, dead. Use search") and "price_eur: 9.5" in result.text
+    assert result.text.startswith("Note: Not found: btc, dead. Use search") and "price_eur: 9.5" in result.text
     assert server.last.query.items() >= {"ids": "bitcoin,btc,dead", "include_24hr_vol": "true"}.items()
     assert result.sources[0].uri.startswith(f"{server.url}/simple/price?")
 
@@ -32,7 +32,7 @@ async def test_markets_page_until_empty(use, server):
     coins = [{"id": name, "current_price": 2, "price_change_percentage_7d_in_currency": 3} for name in "abc"]
     server.on("/coins/markets", lambda request: coins[(int(request.query["page"]) - 1) * 2 :][:2])
     first, second, third = [await use("markets", limit=2, page=page) for page in (1, 2, 3)]
-    assert first.text.startswith("Page 2 may have more.\nid,symbol,name,") and "may have more" not in second.text
+    assert first.text.startswith("Note: Page 2 may have more.\nid,symbol,name,") and "may have more" not in second.text
     assert [(row["id"], row["price_usd"], row["change_7d_percent"]) for row in second.data] == [("c", 2, 3)]
     assert third.data == third.sources == [] and "nothing" in third.text
 

@@ -53,7 +53,7 @@ async def test_fees(use, server):
     assert (await use("fees_history", protocol="aave", measure="revenue")).data == [{"time": TIME, "revenue_usd": 5}]
     assert server.last.query == {"dataType": "dailyRevenue"}
     result = await use("chain_fees", chain="base")
-    assert result.text.startswith("Total fees on base: last_24h_usd 8\n") and result.data[0]["name"] == "B"
+    assert result.text.startswith("Note: Total fees on base: last_24h_usd 8\n") and result.data[0]["name"] == "B"
     assert server.last.query["excludeTotalDataChart"] == server.last.query["excludeTotalDataChartBreakdown"] == "true"
 
 
@@ -81,7 +81,7 @@ async def test_pool_history_and_prices(use, server):
     )
     assert (await use("pool_history", pool="a")).data[0].items() >= {"time": TIME, "apy_percent": 4.5}.items()
     result = await use("prices", coins=["coingecko:tether", "x"])
-    assert result.text.startswith("Not found: x.") and (result.data[0]["price_usd"], result.data[0]["time"]) == (
+    assert result.text.startswith("Note: Not found: x.") and (result.data[0]["price_usd"], result.data[0]["time"]) == (
         1,
         TIME,
     )
