@@ -122,7 +122,7 @@ async def _database(current: Settings) -> str:
         await blobs.put(trial, digest := sha256(content).hexdigest(), content)
         await blobs.get(trial, digest)
         await Workspace(home() / "runs", trial, blobs).remove()
-    return f"{place} {'is intact' if local else 'answers'}, with {runs} runs. Files can be stored."
+    return f"{place} {'is intact' if local else 'answers'}, with {_count(runs, 'run')}. Files can be stored."
 
 
 def _model_probes(wiring: Wiring, current: Settings) -> dict[str, Probe]:
@@ -166,5 +166,8 @@ async def _built_toolkit(wiring: Wiring, current: Settings, name: str) -> str:
 
 
 async def _toolkit(toolkit: Toolkit) -> str:
-    count = len(await toolkit.tools())
-    return f"{count} tool{'' if count == 1 else 's'}."
+    return f"{_count(len(await toolkit.tools()), 'tool')}."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

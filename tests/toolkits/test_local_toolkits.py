@@ -38,7 +38,7 @@ def test_an_unknown_option_is_refused(module, tmp_path):
     [
         ("think", "files.read files.list files.search calculator.evaluate data.query data.tables"),
         ("write", "files.read files.write"),
-        ("search", "files.read calculator.evaluate documents.search documents.read"),
+        ("search", "files.read calculator.evaluate data.query data.tables documents.search documents.read"),
     ],
 )
 async def test_each_kind_of_leaf_gets_few_tools(tmp_path, kind, names):

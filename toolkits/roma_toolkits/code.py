@@ -17,7 +17,8 @@ _RUN = """Run a Python program, which can call your other tools as async functio
 
 You get what it prints and its last expression. Variables are not kept, but files in the working directory, which is
 the workspace, are. Call a tool by its full name, as in `rows = await data__query(sql="...")`: it returns its data, or
-else its text, and raises RuntimeError if it fails. asyncio.gather runs calls at once.
+else its text, and raises RuntimeError if it fails. asyncio.gather runs calls at once. After a wait for approval the
+program runs again from its start, so write whole files and do not append.
 """
 _SUBSET = """a subset of Python, with no packages, network, `yield` or `del`. It can import math, json, re, datetime,
 collections, itertools, functools, dataclasses, random, statistics, decimal, csv, hashlib, pathlib and asyncio."""

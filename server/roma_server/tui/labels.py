@@ -12,7 +12,7 @@ from roma_server import traces
 from roma_server.terminal import MARKS, inert
 
 _ADVICE = {
-    "needs_input": "It waits for its host's answers. To give one yourself: roma-mcp respond {run_id}",
+    "needs_input": "It waits for its host's answers. To see the requests: roma-mcp solve --run-id {run_id}",
     "interrupted": "Watching does not resume it. To resume: roma-mcp solve --run-id {run_id}",
     "partial": "To redo the gaps: roma-mcp rerun {run_id}",
 }
