@@ -62,3 +62,26 @@ class Fork:
         self._open -= 1
         if self._open:
             self._activity.park()
+
+
+class Gate:
+    """An event for which branches wait without counting as busy."""
+
+    def __init__(self) -> None:
+        self._opened = anyio.Event()
+        self._waiting: list[Activity] = []
+
+    async def wait(self, activity: Activity) -> None:
+        self._waiting.append(activity)
+        activity.park()
+        try:
+            await self._opened.wait()
+        finally:
+            if not self._opened.is_set():
+                self._waiting.remove(activity)
+                activity.wake()
+
+    def open(self) -> None:
+        for activity in self._waiting:
+            activity.wake()
+        self._opened.set()

@@ -1,7 +1,7 @@
 """A role's talk with its model: tools are called and bad replies corrected until there is a usable answer."""
 
+import inspect
 import mimetypes
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,12 +13,13 @@ from roma_engine.errors import Failure
 from roma_engine.model_calls import call_model
 from roma_engine.models.protocol import Call, Host, Message, Model, Reply, Request, ToolSpec, Traits, list_tools
 from roma_engine.prompting import Section, cut, fit, readers
-from roma_engine.replies import Unusable, values, without_reasoning
+from roma_engine.replies import Unusable, without_reasoning
 from roma_engine.run import Place
 from roma_engine.storage.records import Step
 from roma_engine.storage.workspace import REFERENCES
 from roma_engine.tasks import Gap, Source
 from roma_engine.text import defuse, head, shorten, size, tagged
+from roma_engine.text_calls import read_calls
 from roma_engine.tool_calls import PREVIEW_CHARACTERS, Outcome, call_key, use_tool
 from roma_engine.tools import Tool, ToolResult
 
@@ -31,6 +32,7 @@ MOST_IMAGES = 8
 SMALLEST_OUTPUT = 300  # An old tool output shrinks to this, and stays readable by reference.
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 FIND = "tools__find"
+GENERAL_TOOLS = ("code__run", "data__query")  # No goal names them, yet they serve most.
 WRAP_UP = "You can use no more tools. Answer the task now from what you have, and say what is still unknown."
 CUT_OFF = "Your reply was cut off before its end. Reply again, more briefly."
 
@@ -70,37 +72,31 @@ class Conversation:
     async def answer(self, read: Callable[[str], Any]) -> Any:
         """The first final reply that `read` accepts. It raises Unusable, or is a coroutine function that does."""
         corrections = repeats = 0
-        seen: Counter[str] = Counter()
+        seen: set[str] = set()
         while True:
             number = len(self.turns) + 1
             last = number - corrections > self.at.run.limits.max_turns or repeats >= MOST_REPEATS
             here = self.at / f"turn{number}"
             reply = await call_model(here, self.role, self.model, partial(self._draft, last))
             reply.text = without_reasoning(reply.text)
-            self._take_calls(reply, number)
             self.host_sources = [source.model_copy(update={"node_id": here.task.id}) for source in reply.sources]
-            turn = Turn(reply)
-            if reply.calls and not last and not reply.cut_off:
-                await self._use_tools(here, turn)
-                keys = [
-                    call_key(call.name, [call.arguments, got.text])
-                    for call, got in zip(reply.calls, turn.outcomes, strict=True)
-                ]
-                repeats += all(seen[key] for key in keys)
-                seen.update(keys)
-            else:
-                try:
-                    if reply.cut_off or reply.calls or not reply.text:
-                        raise Unusable(
-                            CUT_OFF if reply.cut_off else WRAP_UP if reply.calls else "Your reply was empty."
-                        )
+            self.turns.append(turn := Turn(reply))
+            try:
+                self._take_calls(reply, number)
+                if reply.cut_off or (reply.calls and last) or not (reply.calls or reply.text):
+                    raise Unusable(CUT_OFF if reply.cut_off else WRAP_UP if reply.calls else "Your reply was empty.")
+                if not reply.calls:
                     answer = read(reply.text)
-                    return await answer if hasattr(answer, "__await__") else answer
-                except Unusable as unusable:
-                    if (corrections := corrections + 1) > MOST_CORRECTIONS:
-                        raise _given_up(reply, unusable) from None
-                    reply.calls, turn.correction = [], str(unusable)
-            self.turns.append(turn)
+                    return await answer if inspect.isawaitable(answer) else answer
+            except Unusable as unusable:
+                if (corrections := corrections + 1) > MOST_CORRECTIONS:
+                    raise _given_up(reply, unusable) from None
+                reply.calls, turn.correction = [], str(unusable)
+                continue
+            await self._use_tools(here, turn)
+            made = zip(reply.calls, turn.outcomes, strict=True)
+            keys = {call_key(call.name, [call.arguments, outcome.text]) for call, outcome in made}
+            repeats, seen = repeats + (keys <= seen), seen | keys
 
     def _allowed(self) -> dict[str, Tool]:
         async def find(query: str) -> ToolResult:
@@ -113,15 +109,8 @@ class Conversation:
 
     def _take_calls(self, reply: Reply, turn: int) -> None:
         """Recognise calls in the JSON form, and give every call an id."""
-        if not reply.calls and '"tool"' in reply.text:
-            known = {*self.tools, *readers(), FIND}
-            for value in values(reply.text):
-                wishes = value if isinstance(value, list) else [value]
-                calls = [call for wish in wishes if (call := _as_call(wish))]
-                alone = self.tools and not self.at.task.output_schema and reply.text[0] in "{[`"
-                if len(calls) == len(wishes) and (alone or any(call.name in known for call in calls)):
-                    reply.calls = calls + reply.calls  # Values come from last to first.
-            reply.calls = list({call_key(call.name, call.arguments): call for call in reply.calls}.values())
+        if not reply.calls:
+            reply.calls = read_calls(reply.text, wants_data=bool(self.at.task.output_schema))
             reply.text = "" if reply.calls else reply.text
         del reply.calls[MOST_CALLS_A_TURN:]
         for index, call in enumerate(reply.calls, 1):
@@ -178,7 +167,7 @@ class Conversation:
             if call.name == FIND and isinstance(outcome.data, list)
             for name in map(str, outcome.data)
         ]
-        names = dict.fromkeys([*found, *toolbox.search(self.tools, self.at.task.goal, TOOLS_FOUND)])
+        names = dict.fromkeys([*found, *GENERAL_TOOLS, *toolbox.search(self.tools, self.at.task.goal, TOOLS_FOUND)])
         specs = [box.spec(name, self.tools[name]) for name in names if name in self.tools][:MOST_TOOLS_OFFERED]
         while specs and _size(specs, traits) > room:
             specs.pop()
@@ -220,15 +209,6 @@ def is_image(name: str) -> bool:
     return mimetypes.guess_type(name)[0] in IMAGE_TYPES
 
 
-def _as_call(wish: Any) -> Call | None:
-    if not (isinstance(wish, dict) and isinstance(wish.get("tool"), str) and wish.keys() <= {"tool", "arguments"}):
-        return None
-    arguments = wish.get("arguments") or {}
-    if isinstance(arguments, str):
-        arguments = next((value for value in values(arguments) if isinstance(value, dict)), arguments)
-    return Call(name=wish["tool"], arguments=arguments if isinstance(arguments, dict) else str(arguments))
-
-
 def _abridged(call: Call, room: int) -> Call:
     """The call as later turns recall it: a file that it wrote need not be repeated whole."""
     if size(call.arguments) <= room or isinstance(call.arguments, str):
@@ -241,7 +221,7 @@ def _abridged(call: Call, room: int) -> Call:
 
 
 def _size_of_calls(message: Message) -> int:
-    return sum(size(call.model_dump_json()) + 10 for call in message.calls or ())
+    return sum(size(defuse(call.model_dump_json())) + 10 for call in message.calls or ())
 
 
 def _size(tools: list[ToolSpec], traits: Traits) -> int:

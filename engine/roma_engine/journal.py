@@ -44,6 +44,7 @@ class Journal:
         self.halted: Interruption | None = None
         self.usage = Usage()
         self.nodes = 1
+        self.unanswered = sum(step.state == "waiting" and step.model == "host" for step in self.recorded.values())
         self._observe = observe
         for step in self.recorded.values():
             if step.state == "done":
@@ -119,6 +120,7 @@ class Journal:
         if self.done(step.id):
             return
         self.recorded[step.id] = step
+        self.unanswered -= step.model == "host"
         if step.usage:
             self.usage.add(step.usage)
         if wait := self.waits.pop(step.id, None):

@@ -57,7 +57,7 @@ async def solve_subtasks(run: Run, brief: Brief, plan: Plan) -> Brief:
         child = _child(parent, f"{parent.id}.{plan.first + index}", subtask, needs)
         child.output_schema = {"type": "array"} if subtask.id in listed else None
         child.is_repair, child.rank = parent.is_repair or brief.attempt is not None, parent.rank + rank[subtask.id]
-        found[subtask.id] = await settle(run, child, needs)
+        found[subtask.id] = _better(await settle(run, child, needs), brief.findings.get(subtask.id))
         for waiting in dependants[subtask.id]:
             unmet[plan.subtasks[waiting].id].remove(subtask.id)
             if not unmet[plan.subtasks[waiting].id]:
@@ -81,6 +81,13 @@ async def solve_subtasks(run: Run, brief: Brief, plan: Plan) -> Brief:
     )
 
 
+def _better(new: Finding, replaced: Finding | None) -> Finding:
+    """A replacement that fails leaves the old result standing, with the failure as its gap."""
+    if not (new.result.failed and replaced and not replaced.result.failed):
+        return new
+    return replaced.model_copy(update={"result": replaced.result.model_copy(update={"gaps": new.result.gaps})})
+
+
 def _child(parent: Task, node_id: str, subtask: Subtask, needs: list[Finding]) -> Task:
     """A child sees its ancestors' goals and feedback, and the results of its own and their dependencies."""
     if parent.subtask.for_each:  # An item stands in for its template, and has no use for the whole list.
@@ -94,6 +101,7 @@ def _child(parent: Task, node_id: str, subtask: Subtask, needs: list[Finding]) -
         depth=parent.depth + 1,
         ancestors=(*parent.ancestors, parent.goal),
         feedback=parent.feedback,
+        within=tuple(parent.subtask.executors),
         inputs=(*parent.inputs, *needs),
     )
 

@@ -24,9 +24,12 @@ async def call_model(at: Place, role: str, model: Model | Host, draft: Draft) ->
 
     async def ask_host(step: Step) -> None:
         prompt = as_prompt(await draft(await model.traits(), step))
+        # Nothing can be held for days, so the requests still unanswered are taken to be as long as this one.
+        tokens = estimate(len(prompt), "").input_tokens * (run.journal.unanswered + 1)
         with run.clock.limit(closing=closing):
-            async with run.budget.reserve(Claim(estimate(len(prompt), "").input_tokens, 0), closing=closing):
+            async with run.budget.reserve(Claim(tokens, 0), closing=closing):
                 step.model, step.inputs = model.name, dump({"prompt": prompt})
+                run.journal.unanswered += 1
 
     async def call(step: Step, model: Model) -> Reply:
         traits = await model.traits()

@@ -31,7 +31,7 @@ async def decide(at: Place, brief: Brief) -> Plan:
 
 async def _accept(at: Place, brief: Brief, step: Step) -> Plan:
     run, task = at.run, brief.task
-    approved = False
+    approved, guidance = False, list[str]()
     for number in count(1):
         here = at if number == 1 else at / f"revision{number}"
         plan = await _draft(here, brief, first=number == 1)
@@ -42,6 +42,7 @@ async def _accept(at: Place, brief: Brief, step: Step) -> Plan:
             break
         shown = json.dumps([subtask.model_dump(exclude_defaults=True) for subtask in plan.subtasks], ensure_ascii=False)
         objection = f"A person wants this plan changed:\n{shown}\nThey say: {plan.feedback}"
+        guidance += [plan.feedback] if task.subtask.for_each else []  # No planner can heed it, so the items must.
         brief = brief.model_copy(update={"objection": f"{brief.objection}\n\n{objection}".strip()})
 
     # Nothing is awaited between counting the room and taking it, so the limit holds under any concurrency.
@@ -55,6 +56,7 @@ async def _accept(at: Place, brief: Brief, step: Step) -> Plan:
             raise limit
         else:
             plan = Plan(note=f"Not split. {limit}")
+    plan.feedback = "\n".join(filter(None, [*guidance, plan.feedback]))
     plan.first = brief.children + 1
     step.nodes = len(plan.subtasks)
     run.journal.nodes += step.nodes

@@ -38,8 +38,9 @@ def values(text: str) -> Iterator[Any]:
         return
     except (ValueError, RecursionError):
         pass
-    fenced = [span for block in _FENCE.findall(text) for span in list(_balanced(block)) or [block]]
-    for span in [*reversed(fenced), *reversed(list(_balanced(text)))]:
+    fenced = [span for block in _FENCE.findall(text) for span in list(bracketed(block)) or [block]]
+    spans = [*reversed(fenced), *reversed(list(bracketed(text)))]
+    for span in sorted(spans, key=lambda span: span[1:-1].isdecimal()):  # [2] is more likely a citation than a list.
         try:
             yield _loads(span)
         except RecursionError:
@@ -56,7 +57,8 @@ def _loads(text: str) -> Any:
     return scrub(value) if "\\u" in text else value
 
 
-def _balanced(text: str) -> Iterator[str]:
+def bracketed(text: str) -> Iterator[str]:
+    """The outermost spans whose brackets balance."""
     position = 0
     for _ in range(MOST_CANDIDATES):
         if not (opening := _OPENING.search(text, position)):
@@ -105,7 +107,7 @@ def read_data(text: str, schema: dict[str, Any]) -> Any:
     """The value in a text that satisfies a schema."""
     first = None
     for value in values(text):
-        if schema == {"type": "array"}:
+        if schema.get("type") == "array":
             value = unwrap_list(value)
         if not (problem := violation(value, schema)):
             return value

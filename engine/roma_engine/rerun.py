@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from roma_engine.budget import LIMIT_CODES
 from roma_engine.spec import ROOT
-from roma_engine.storage.records import Step
+from roma_engine.storage.records import UNKNOWN, Step
 from roma_engine.tasks import Override
+from roma_engine.tool_calls import call_key
 from roma_engine.tree import Node, round_of, shape
 
 
@@ -22,12 +23,14 @@ def kept_steps(nodes: dict[str, Node], steps: Sequence[Step], changed: str | Non
     dropped: set[str] = set()  # Nodes that start afresh, and lose their subtrees.
     reopened: dict[str, int] = {}  # Nodes that keep all up to the plan of this round.
     resumed: set[str] = set()  # Leaves that a limit stopped, which go on from where they were.
+    extended: set[str] = set()  # Lists that max_nodes cut short. Their items keep their ids in a longer plan.
     last_round: dict[str, int] = {node.parent: node.round for node in nodes.values()}
     if changed:
         dropped.add(changed)
     for node_id, codes in ({} if changed else _gaps(steps)).items():
-        if node_id in last_round and not codes - {*LIMIT_CODES, "unverified", "citation", "listed"}:
+        if node_id in last_round and not codes - {*LIMIT_CODES, "unverified", "citation", "listed", "rejected"}:
             reopened[node_id] = last_round[node_id]
+            extended.update([node_id] if nodes[node_id].is_each and "max_nodes" in codes else ())
         elif codes <= set(LIMIT_CODES):
             resumed.add(node_id)
         else:
@@ -47,7 +50,7 @@ def kept_steps(nodes: dict[str, Node], steps: Sequence[Step], changed: str | Non
             return None
         if step.role == "override":
             return _steering_only(step) if node_id in dropped else step
-        if node_id in dropped:
+        if node_id in dropped or (node_id in extended and step.role == "plan"):
             return None
         if node_id in reopened:
             planning = number == reopened[node_id] and step.path.startswith(f"round{number}/plan")
@@ -58,6 +61,16 @@ def kept_steps(nodes: dict[str, Node], steps: Sequence[Step], changed: str | Non
         return step
 
     return [replace(kept, usage=None, answer=0) for step in steps if (kept := keep(step))]
+
+
+def doubts(steps: Sequence[Step]) -> list[str]:
+    """The keys of the tool calls that were sent and never answered. `steps` have their inputs."""
+    calls = [
+        json.loads(step.inputs)
+        for step in steps
+        if step.role == "tool" and (step.state == "started" or step.outcome.startswith((UNKNOWN, "error")))
+    ]
+    return [call_key(call["tool"], call["arguments"]) for call in calls]
 
 
 def _gaps(steps: Sequence[Step]) -> dict[str, set[str]]:

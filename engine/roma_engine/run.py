@@ -6,15 +6,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, Protocol
 
-import anyio
-
-from roma_engine.activity import Activity
+from roma_engine.activity import Activity, Gate
 from roma_engine.budget import Budget, Clock
 from roma_engine.journal import Journal, Output, dump
 from roma_engine.models.protocol import Host, Model
 from roma_engine.slots import Slots
 from roma_engine.spec import Spec
-from roma_engine.storage.records import RunRecord, Step
+from roma_engine.storage.records import UNKNOWN, RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import Blobs, Workspace
 from roma_engine.tasks import Approval, Brief, Decision, Plan, Result, Task, Verdict
@@ -77,7 +75,11 @@ class Run:
         self.state: dict[str, Any] = {}
         self.cleanups: list[Callable[[], Awaitable[None]]] = []
         self.references: dict[tuple[int, int], tuple[str, str | None]] = {}
-        self.reusable: dict[str, tuple[anyio.Lock, list[ToolResult]]] = {}
+        self.reusable: dict[str, Gate | ToolResult] = {}
+        """Read-only calls, in flight or done, by key."""
+        outcomes = (step.outcome for step in self.journal.recorded.values())
+        self.doubts = {*spec.doubts, *(key.removeprefix(UNKNOWN) for key in outcomes if key.startswith(UNKNOWN))}
+        """The keys of calls that may or may not have taken effect."""
 
     def _on_idle(self, idle: bool) -> None:
         self.clock.pause(idle)

@@ -51,5 +51,8 @@ class Spec(BaseModel):
     citations: bool = False
     reuse_calls: bool = False
     today: date = Field(default_factory=date.today)
+    doubts: list[str] = Field(
+        default_factory=list, description="Calls of unknown outcome in the runs that this redoes."
+    )
     chain_depth: int = 0
     traceparent: str | None = None

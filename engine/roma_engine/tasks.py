@@ -135,6 +135,7 @@ class Task(BaseModel):
     feedback: tuple[str, ...] = ()
     inputs: tuple[Finding, ...] = ()
     output_schema: dict[str, Any] | None = None
+    within: tuple[str, ...] = Field(default=(), description="The parent's executors, if it names any.")
     is_repair: bool = False
     rank: int = Field(default=0, description="How many nodes must still run after this one, in the longest chain.")
 

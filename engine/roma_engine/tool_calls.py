@@ -6,22 +6,22 @@ import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import anyio
 from pydantic import JsonValue, RootModel
 
-from roma_engine.activity import Fork
+from roma_engine.activity import Fork, Gate
 from roma_engine.budget import WORKING_SHARE
 from roma_engine.errors import Failure, Interruption, OutcomeUnknown, StoreError, ToolError, first_cause, unknown
 from roma_engine.journal import dump
 from roma_engine.models.protocol import Reply
 from roma_engine.replies import violation
 from roma_engine.run import Place, trace_ids
-from roma_engine.storage.records import Step
+from roma_engine.storage.records import UNKNOWN, Step
 from roma_engine.storage.store import Fenced
 from roma_engine.tasks import Approval, Decision, Source
 from roma_engine.text import scrub, shorten
@@ -44,34 +44,52 @@ async def use_tool(at: Place, name: str, arguments: dict[str, Any] | str, allowe
     request = Approval(
         kind="tool", goal=at.task.goal, tool=name, arguments=arguments if isinstance(arguments, dict) else {}
     )
-    problem = None if at.run.journal.done(at.id) else _problem(name, arguments, allowed)
+    is_new = at.id not in recorded and not _problem(at, name, arguments, allowed)
     feedback = ""
-    if (at / "consent").id in recorded or (tool and tool.needs_approval and not problem and at.id not in recorded):
+    if (at / "consent").id in recorded or (is_new and allowed[name].needs_approval):
         decision = await (at / "consent").ask(request)
         if decision.decision != "approve":
             return _refusal("A person refused this call, so it was not made.", decision)
         feedback = decision.feedback
 
+    # An identical call may have taken effect earlier in this run, or in the run that this one redoes.
+    doubtful = is_new and allowed[name].effects == "outside" and call_key(name, arguments) in at.run.doubts
+    if (doubtful or (at / "repeat").id in recorded) and (
+        refusal := await _ask_to_repeat(at / "repeat", request, "The same call was made before, with no reply.")
+    ):
+        return refusal
+
     async def attempt(here: Place, step: Step) -> Outcome:
         step.inputs = dump({"tool": name, "arguments": arguments})
         if step.id in recorded and (here / "handle").id not in recorded and (not tool or tool.effects == "outside"):
-            return Outcome(text="The run stopped while this call was in flight.", is_error=True, unknown=True)
-        if mistake := problem or (None if tool else _problem(name, arguments, allowed)):
-            return Outcome(text=mistake, is_error=True)
-        return await _reuse_or_call(here, step, name, request.arguments or {}, allowed)
+            outcome = Outcome(text="The run stopped while this call was in flight.", is_error=True, unknown=True)
+        elif mistake := _problem(at, name, arguments, allowed):
+            outcome = Outcome(text=mistake, is_error=True)
+        else:
+            outcome = await _reuse_or_call(here, step, name, request.arguments or {}, allowed)
+        if outcome.unknown:
+            step.outcome = f"{UNKNOWN}{call_key(name, arguments)}"
+            at.run.doubts.add(call_key(name, arguments))
+        return outcome
 
     for number in count(1):
         here = at if number == 1 else at / f"again{number}"
-        outcome = await here.step("tool", Outcome, lambda step, here=here: attempt(here, step))  # type: ignore[misc]
+        outcome = await here.step("tool", Outcome, partial(attempt, here))
         if not outcome.unknown:
             break
-        note = f"{outcome.text} It may or may not have taken effect: check, and approve only to make it again."
-        decision = await (here / "retry").ask(request.model_copy(update={"kind": "retry", "note": note}))
-        if decision.decision != "approve":
-            return _refusal("It is unknown whether this call took effect. A person chose not to repeat it.", decision)
+        if refusal := await _ask_to_repeat(here / "retry", request, outcome.text):
+            return refusal
     if feedback:
         outcome.text = f"(The person who approved this call says: {feedback})\n{outcome.text}"
     return outcome
+
+
+async def _ask_to_repeat(at: Place, request: Approval, reason: str) -> Outcome | None:
+    """The refusal, if a person will not have the call made again."""
+    note = f"{reason} It may or may not have taken effect: check, and approve only to make it again."
+    decision = await at.ask(request.model_copy(update={"kind": "retry", "note": note}))
+    refusal = _refusal("It is unknown whether this call took effect. A person chose not to repeat it.", decision)
+    return None if decision.decision == "approve" else refusal
 
 
 def _refusal(text: str, decision: Decision) -> Outcome:
@@ -80,9 +98,9 @@ def _refusal(text: str, decision: Decision) -> Outcome:
     )
 
 
-def _problem(name: str, arguments: dict[str, Any] | str, allowed: Mapping[str, Tool]) -> str | None:
+def _problem(at: Place, name: str, arguments: dict[str, Any] | str, allowed: Mapping[str, Tool]) -> str | None:
     if name not in allowed:
-        return unknown("tool", name, allowed)
+        return at.run.toolbox.outage(name) or unknown("tool", name, allowed)
     if isinstance(arguments, str):
         return f"Wrong arguments: they must be one JSON object, not {shorten(arguments, 200)!r}."
     if allowed[name].needs_approval or allowed[name].effects == "outside":  # Spare people a call that cannot work.
@@ -101,13 +119,21 @@ async def _reuse_or_call(
         outcome = await _call(at, step, name, arguments, allowed)
         run.reusable.clear()  # What was read before a change may be out of date after it.
         return outcome
-    lock, kept = run.reusable.setdefault(call_key(name, arguments), (anyio.Lock(), []))
-    async with lock:
-        if kept:
-            return Outcome.model_validate({**dict(kept[0]), "reused": True, "usage": None})
-        if not (outcome := await _call(at, step, name, arguments, allowed)).is_error:
-            kept.append(outcome.model_copy())
+    key = call_key(name, arguments)
+    while isinstance(earlier := run.reusable.get(key), Gate):
+        await earlier.wait(run.activity)
+    if earlier:
+        return Outcome.model_validate({**dict(earlier), "reused": True, "usage": None})
+    gate = run.reusable[key] = Gate()
+    try:
+        outcome = await _call(at, step, name, arguments, allowed)
+        if not outcome.is_error and run.reusable.get(key) is gate:
+            run.reusable[key] = outcome.model_copy()
         return outcome
+    finally:
+        if run.reusable.get(key) is gate:
+            del run.reusable[key]
+        gate.open()
 
 
 def call_key(name: str, arguments: object) -> str:
@@ -202,6 +228,7 @@ class Context:
 
     async def ask_host(self, name: str, role: str, prompt: str) -> tuple[str, list[Source]]:
         async def prepare(step: Step) -> None:
+            self._run.journal.unanswered += 1
             step.model, step.inputs = "host", dump({"prompt": prompt, "role": role})
 
         with self._branch():

@@ -28,6 +28,7 @@ class Node:
     round: int = 1
     """The parent's round that added this node."""
     is_list: bool = False
+    is_each: bool = False
     note: str = ""
     status: str = "pending"
     started: float | None = None
@@ -50,6 +51,8 @@ def shape(goal: str, steps: Iterable[Step]) -> dict[str, Node]:
     nodes = {ROOT: Node(ROOT, "root", goal)}
     ids: dict[str, dict[str, str]] = {}
     for step in sorted(steps, key=lambda step: (step.node_id.count("."), round_of(step.path))):
+        if step.node_id not in nodes:  # A rerun has kept it for a plan that is yet to be accepted.
+            continue
         output = json.loads(step.output)
         if step.role == "override":
             nodes[step.node_id].goal = output.get("goal") or nodes[step.node_id].goal
@@ -62,7 +65,14 @@ def shape(goal: str, steps: Iterable[Step]) -> dict[str, Node]:
         for entry in entries:
             key, needs = entry["id"], [known[key] for key in entry.get("depends_on", ())]
             nodes[known[key]] = Node(
-                known[key], key, entry["goal"], entry.get("kind", "think"), needs, number, key in listed
+                known[key],
+                key,
+                entry["goal"],
+                entry.get("kind", "think"),
+                needs,
+                number,
+                key in listed,
+                "for_each" in entry,
             )
     return dict(sorted(nodes.items(), key=lambda item: [int(part) for part in item[0].split(".")]))
 

@@ -5,7 +5,7 @@ import json
 from roma_engine.citations import Bibliography
 from roma_engine.combining import join
 from roma_engine.errors import Failure
-from roma_engine.replies import Unusable, read_data, unwrap_list
+from roma_engine.replies import Unusable, read_data
 from roma_engine.run import Place
 from roma_engine.tasks import HUMAN, Approval, Brief, Finding, Result
 from roma_engine.text import shorten
@@ -44,8 +44,8 @@ async def _call_directly(at: Place, brief: Brief) -> Result:
     if not tools and not any(step_id.startswith((at / "call").id) for step_id in at.run.journal.recorded):
         raise Failure("tool_error", toolbox.complaint(subtask.executors[0]))
     name = next(iter(tools), subtask.executors[0])
-    # A program may call the other tools of its kind, as it could from a leaf with a model.
-    others = await toolbox.select([], "code") if name == "code__run" else {}
+    # A program may call the tools that its parent may.
+    others = await toolbox.select(brief.task.within, "code") if name == "code__run" else {}
     outcome = await use_tool(at / "call", name, subtask.arguments or {}, others | tools)
     if outcome.is_error:
         raise Failure("rejected" if outcome.refused else "tool_error", shorten(outcome.text, 2000))
@@ -91,7 +91,8 @@ async def _conform(at: Place, brief: Brief, result: Result) -> Result:
     schema = brief.task.output_schema
     if schema is None or result.failed:
         return result
-    for text in (json.dumps(unwrap_list(result.data)) if result.data is not None else "", result.text):
+    texts = [] if result.data is None else [json.dumps(result.data)]
+    for text in texts if result.joined else [*texts, result.text]:  # A value found in one part is not the whole.
         try:
             return result.model_copy(update={"data": read_data(text, schema)})
         except Unusable:

@@ -9,7 +9,6 @@ from roma_engine.journal import dump
 from roma_engine.models.protocol import estimate
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
-from roma_engine.text import scrub
 from roma_server import arguments
 from roma_server.settings import Settings
 from roma_server.starting import check_plan, check_result
@@ -18,12 +17,17 @@ from roma_server.wiring import Wiring
 _TAKES = {"subtasks": ("plan",), "result": ("result", "question")}
 
 
-async def pending_approvals(store: Store, run: RunRecord, ids: Sequence[str]) -> list[Step]:
-    """Those of the named approvals that still wait. No id is needed for a lone one that calls no tool."""
+async def _meant(store: Store, run: RunRecord, ids: Sequence[str], decision: str) -> list[Step]:
+    """Those of the named approvals that still wait.
+
+    A lone one that calls no tool needs no id, unless this very decision has been given before: then the call may be
+    a host's repeat of a dropped one, and must not decide what nobody has seen.
+    """
     if ids:
-        return await _pending(store, run, ids, approvals=True)
+        return await pending(store, run, ids, approvals=True)
     steps = await store.steps(run.id, "state = 'waiting' AND role = 'approval'", inputs=True, limit=20)
-    if len(steps) > 1 or any(json.loads(step.inputs)["kind"] in ("tool", "retry") for step in steps):
+    repeat = steps and await store.steps(run.id, "answer > 0 AND role = 'approval' AND output = ?", decision, limit=1)
+    if repeat or len(steps) > 1 or any(json.loads(step.inputs)["kind"] in ("tool", "retry") for step in steps):
         raise RomaError(
             f"Say which approvals you mean in approval_ids. Pending: {', '.join(step.id for step in steps)}."
         )
@@ -32,10 +36,10 @@ async def pending_approvals(store: Store, run: RunRecord, ids: Sequence[str]) ->
 
 async def decide(wiring: Wiring, settings: Settings, run: RunRecord, given: arguments.Approve) -> list[Step]:
     """The approvals that the call answers, each with its decision as its output."""
-    steps = await pending_approvals(wiring.store, run, given.approval_ids)
-    edits = [
-        name for name, value in (("subtasks", given.subtasks or None), ("result", given.result)) if value is not None
-    ]
+    edited = given.subtasks or None
+    decision = dump(Decision(decision=given.decision, subtasks=edited, result=given.result, feedback=given.feedback))
+    steps = await _meant(wiring.store, run, given.approval_ids, decision)
+    edits = [name for name, value in (("subtasks", edited), ("result", given.result)) if value is not None]
     if edits and given.decision != "approve":
         raise RomaError(f"{edits[0]} goes with the decision approve. With {given.decision}, give feedback.")
     if given.subtasks and len(steps) > 1:
@@ -56,31 +60,26 @@ async def decide(wiring: Wiring, settings: Settings, run: RunRecord, given: argu
             spec = await wiring.store.spec(run.id)
             room, existing = spec.limits.max_nodes - run.nodes, approval.existing or ()
             await check_plan(given.subtasks, wiring.services(settings, spec), spec, most=room, existing=existing)
-        edited = given.subtasks or None
-        step.output = dump(
-            Decision(decision=given.decision, subtasks=edited, result=given.result, feedback=given.feedback)
-        )
+        step.output = decision
     return steps
 
 
-async def reply(store: Store, settings: Settings, run: RunRecord, given: arguments.Respond) -> list[Step]:
+async def reply(store: Store, run: RunRecord, given: arguments.Respond) -> list[Step]:
     """The requests that the call answers, each with the host's reply as its output."""
     answers = {answer.id: answer for answer in reversed(given.answers)}
-    steps = await _pending(store, run, list(answers), approvals=False)
+    steps = await pending(store, run, list(answers), approvals=False)
     for step in steps:
         answer = answers[step.id]
         if not answer.text.strip():
             raise RomaError(f"The text for {step.id} is empty. If you cannot answer, say so and why.")
         sources = [Source(uri=source.uri, title=source.title, origin="host") for source in answer.sources]
-        step.output = Reply(text=scrub(answer.text, settings.secrets()), sources=sources).model_dump_json(
-            exclude_defaults=True
-        )
+        step.output = Reply(text=answer.text, sources=sources).model_dump_json(exclude_defaults=True)
         # A nested run counts the requests that it passes up.
         step.usage = None if step.role == "relay" else estimate(len(step.inputs), answer.text)
     return steps
 
 
-async def _pending(store: Store, run: RunRecord, ids: Sequence[str], *, approvals: bool) -> list[Step]:
+async def pending(store: Store, run: RunRecord, ids: Sequence[str], *, approvals: bool) -> list[Step]:
     steps = []
     for step_id in dict.fromkeys(ids):
         node_id, _, path = step_id.partition("/")

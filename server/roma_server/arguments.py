@@ -54,11 +54,18 @@ class Arguments(Strict):
     @model_validator(mode="before")
     @classmethod
     def _as_declared(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        fields = cls.model_fields
-        given = {key: value for key, value in scrub(data).items() if value is not None or key not in fields}
-        return {key: _coerce(value, fields[key].annotation) if key in fields else value for key, value in given.items()}
+        data = _declared(scrub(data), cls)
+        if isinstance(data, dict) and isinstance(data.get("subtasks"), list):
+            data["subtasks"] = [_declared(entry, Subtask) for entry in data["subtasks"]]
+        return data
+
+
+def _declared(data: Any, model: type[Strict]) -> Any:
+    if not isinstance(data, dict):
+        return data
+    fields = model.model_fields
+    given = {key: value for key, value in data.items() if value is not None or key not in fields}
+    return {key: _coerce(value, fields[key].annotation) if key in fields else value for key, value in given.items()}
 
 
 def _coerce(value: Any, annotation: Any) -> Any:

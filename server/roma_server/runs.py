@@ -3,7 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import anyio
 
@@ -14,6 +14,7 @@ from roma_engine.spec import ROOT
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import no_such_run
 from roma_engine.storage.workspace import history
+from roma_engine.text import scrub
 from roma_engine.toolbox import Toolbox
 from roma_server import answering, arguments, describing, results, settings, starting, traces
 from roma_server.arguments import Caller
@@ -26,6 +27,7 @@ PROGRESS_SECONDS = 0.5
 ABANDON_SECONDS = 10
 Progress = Callable[[RunRecord], Awaitable[None]]
 State = dict[str, Any]
+Given = TypeVar("Given", bound=arguments.Arguments)
 
 
 class Runs:
@@ -52,22 +54,22 @@ class Runs:
             raise RomaError("Give a goal to start a run, or a run_id to wait for one.")
         if not (run_id := await self.store.requested(caller.name, given.request_id)):
             earlier = await self.get(caller, given.from_run) if given.from_run else None
-            run_id = await starting.start(self.wiring, settings.load(), caller, given, earlier)
+            run_id = await starting.start(self.wiring, settings.load(), caller, _clean(given), earlier)
         return await self._resume(await self.store.run(run_id))
 
     async def rerun(self, caller: Caller, given: arguments.Rerun) -> str:
         first = await self.get(caller, given.run_id)
         run_id = await self.store.requested(caller.name, given.request_id)
-        run_id = run_id or await starting.rerun(self.wiring, settings.load(), caller, given, first)
+        run_id = run_id or await starting.rerun(self.wiring, settings.load(), caller, _clean(given), first)
         return await self._resume(await self.store.run(run_id))
 
     async def approve(self, caller: Caller, given: arguments.Approve) -> str:
         run = await self.get(caller, given.run_id)
-        return await self._answer(run, await answering.decide(self.wiring, settings.load(), run, given))
+        return await self._answer(run, await answering.decide(self.wiring, settings.load(), run, _clean(given)))
 
     async def respond(self, caller: Caller, given: arguments.Respond) -> str:
         run = await self.get(caller, given.run_id)
-        return await self._answer(run, await answering.reply(self.store, settings.load(), run, given))
+        return await self._answer(run, await answering.reply(self.store, run, _clean(given)))
 
     async def cancel(self, caller: Caller, given: arguments.Cancel) -> str:
         run = await self.get(caller, given.run_id)
@@ -160,6 +162,12 @@ class Runs:
                 for owner in Toolbox(toolkits).owners(json.loads(step.inputs)["tool"]):
                     with suppress(ToolError):  # A server that cannot be reached does not undo the cancellation.
                         await toolkits[owner].abandon(json.loads(step.output))
+
+
+def _clean(given: Given) -> Given:
+    """The arguments without any secret that was pasted into them."""
+    values = given.model_dump(exclude_unset=True)
+    return given if (clean := scrub(values, settings.load().secrets())) == values else given.model_validate(clean)
 
 
 def _is_new(given: arguments.Plan, name: str, run: RunRecord) -> bool:

@@ -1,6 +1,5 @@
 """The operator's settings: defaults, then roma.toml, then the environment."""
 
-import codecs
 import ipaddress
 import json
 import os
@@ -15,10 +14,11 @@ from urllib.parse import unquote, urlsplit
 import platformdirs
 from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_validator, model_validator
 
-from roma_engine import Limits, RomaError, Strict
+from roma_engine import Limits, RomaError, Strict, ToolError
 from roma_engine.errors import explain, unknown
 from roma_engine.models.provider import ModelSettings
 from roma_engine.spec import Atomizer, Verify
+from roma_toolkits.reading import decode
 from roma_toolkits.servers import Policy
 
 KINDS = ("think", "write", "search", "code")
@@ -158,15 +158,10 @@ def read_text(path: Path) -> str:
         raise RomaError(f"Cannot read {path}: {error.strerror}.") from error
     if len(content) > LARGEST_FILE:
         raise RomaError(f"{path} is over {LARGEST_FILE:,} bytes. Is it the right file?")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in content[:4]:
-        order = "" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "-le" if content[0] else "-be"
-        text = content.decode(f"utf-16{order}", errors="replace")
-    else:
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = content.decode("cp1252", errors="replace")
-    return re.sub(r"\r+\n?", "\n", text)
+    try:
+        return decode(content)
+    except ToolError:
+        raise RomaError(f"{path} is not a text file. Is it the right file?") from None
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -21,13 +21,12 @@ from roma_engine.errors import NotFound
 from roma_engine.journal import dump
 from roma_engine.plans import executor_faults, structural_faults
 from roma_engine.replies import Unusable, read_data
-from roma_engine.rerun import kept_steps, tree_of
+from roma_engine.rerun import doubts, kept_steps, tree_of
 from roma_engine.run import Services
 from roma_engine.spec import ROOT, Spec
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.workspace import Workspace, history
 from roma_engine.tasks import Finding, Override
-from roma_engine.text import scrub
 from roma_engine.toolbox import Toolbox
 from roma_server import arguments, profiles, quotas
 from roma_server.arguments import Caller
@@ -47,8 +46,8 @@ async def start(
     _check_roots(settings, caller)
     shape, must_plan = profiles.apply(settings, given.profile), not isinstance(given, arguments.Solve)
     spec = Spec(
-        goal=scrub(given.goal, settings.secrets()),
-        context=scrub(given.context, settings.secrets()),
+        goal=given.goal,
+        context=given.context,
         subtasks=given.subtasks or None,
         output_schema=given.output_schema or None,
         review=["plan", *given.review] if must_plan else given.review,
@@ -101,6 +100,7 @@ async def rerun(wiring: Wiring, settings: Settings, caller: Caller, given: argum
         )
         check_result(given.result, schema)
     kept = await to_thread.run_sync(kept_steps, nodes, steps, given.node_id)
+    spec.doubts = sorted({*spec.doubts, *doubts(steps)})
     if given.node_id:
         kept = _with_override(kept, given.node_id, override)
     if given.node_id == ROOT and given.goal:

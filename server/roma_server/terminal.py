@@ -31,6 +31,10 @@ def inert(text: str) -> str:
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
 
 
+def dollars(cost: float | None) -> str:
+    return "cost unknown" if cost is None else f"${cost:.4f}"
+
+
 def say(text: str, *, aside: bool = False) -> None:
     """Print the result to stdout, and anything about it to stderr."""
     print(inert(text), file=sys.stderr if aside else sys.stdout, flush=True)
@@ -86,7 +90,7 @@ def show(state: dict[str, Any]) -> None:
     notes += [f"Gap at {gap['node_id']} ({gap['goal'][:80]}): {gap['reason']}" for gap in state["gaps"][:20]]
     notes += [f"File: {artifact['path']}" for artifact in state["artifacts"][:20]]
     notes += [f"Error: {state['error']['message']}"] if state["error"] else []
-    cost = "cost unknown" if usage["cost_usd"] is None else f"${usage['cost_usd']:.4f}"
+    cost = dollars(usage["cost_usd"])
     spent = f"{usage['model_calls']} model calls, {cost}, {usage['seconds']:.1f} s"
     verified = {True: f", verified by {state['verified_by']}", False: ", rejected by the verifier"}.get(
         state["verified"], ""

@@ -108,3 +108,11 @@ async def test_a_callers_cap_binds_reruns_until_they_give_another(home):
         first = await host.solve(goal="root", max_cost_usd=0.001)
         assert (await host.rerun(run_id=first["run_id"]))["error"]["code"] == "max_cost_usd"
         assert (await host.rerun(run_id=first["run_id"], max_cost_usd=1))["status"] == "completed"
+
+
+async def test_tokens_bind_requests_to_the_host(home):
+    (home / "roma.toml").write_text("[limits]\nmax_tokens = 5000")
+    async with inside() as host:
+        result = await host.play(await host.solve(goal="root", subtasks=plan(*map(str, range(40)))["subtasks"]))
+    assert (result["status"], result["error"]["code"]) == ("partial", "max_tokens")
+    assert result["usage"]["input_tokens"] <= 5000

@@ -82,8 +82,8 @@ def test_export_prune_and_delete(home, finished):
     assert (whole["answer"], whole["nodes"][1]["steps"][0]["role"]) == (ESCAPE, "executor")
     waiting = state_of(cli(home, "solve", "waits", "--json"), 4)["run_id"]
     assert cli(home, "prune", "--older-than", "1d").stdout == "Deleted 0 runs.\n"
-    assert cli(home, "prune", "--older-than", "0s", "--dry-run").stdout == f"{finished}\nWould delete 1 runs.\n"
-    assert cli(home, "prune", "--older-than", "0s").stdout == "Deleted 1 runs.\n"
+    assert cli(home, "prune", "--older-than", "0s", "--dry-run").stdout == f"{finished}\nWould delete 1 run.\n"
+    assert cli(home, "prune", "--older-than", "0s").stdout == "Deleted 1 run.\n"
     assert [path.name for path in (home / "runs").iterdir()] == [waiting]
     assert cli(home, "delete", waiting).returncode == 0
     assert state_of(cli(home, "trace", "--json"), 0)["runs"] == []

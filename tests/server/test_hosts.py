@@ -127,7 +127,7 @@ async def test_each_argument_arrives_as_the_type_declared(home):
         state = await host.solve(
             goal='{"looks": "like JSON"}',
             context="[1, 2]",
-            subtasks=json.dumps([{"id": 1, "goal": "null"}]),
+            subtasks=json.dumps([{"id": 1, "goal": "null", "depends_on": None, "executors": "[]"}]),
             output_schema='{"type": "array"}',
             review="answer",
             max_depth="1",

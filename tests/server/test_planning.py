@@ -159,6 +159,9 @@ async def test_for_each_beyond_max_nodes_does_what_fits_and_says_so(home):
     (home / "roma.toml").write_text("[limits]\nmax_nodes = 6")
     async with inside(lambda call: list(range(10)) if call.task == "list" else None) as host:
         result = await host.solve(goal="root", subtasks=EACH)
+        (home / "roma.toml").unlink()
+        assert (await host.rerun(run_id=result["run_id"]))["progress"] == {"done": 13, "total": 13}
+    assert [call.task for call in host.calls if "study" in call.task] == [f"study {n}" for n in range(10)]
     assert (result["status"], result["error"]["code"], result["progress"]["total"]) == ("partial", "max_nodes", 6)
     assert "3 of 10" in result["gaps"][0]["reason"]
 
@@ -255,3 +258,11 @@ async def test_a_callers_bad_plan_is_refused_and_starts_nothing(home, subtasks, 
         with pytest.raises(Refused, match=reason):
             await host.solve(goal="root", subtasks=subtasks)
         assert (await host.get_trace())["runs"] == []
+
+
+async def test_data_is_never_taken_from_one_of_several_joined_results(home):
+    def reply(call):
+        return {"executor": [call.task], "aggregator": ["a", "b"]}.get(call.role)
+
+    async with inside(splitting("root", "a", "b", combine="concat", then=reply)) as host:
+        assert (await host.solve(goal="root", output_schema={"type": "array"}))["data"] == ["a", "b"]

@@ -281,3 +281,18 @@ async def test_a_command_is_a_model(home):
         missing = await host.solve(goal="root")
     assert missing["status"] == "interrupted"
     assert "no-such-agent" in missing["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("refusal", "status", "tools_kept"),
+    [
+        (error(404, "No endpoints found that support tool use"), "completed", False),
+        (error(400, "Invalid function schema: missing required key 'items'"), "completed", False),
+        (error(400, "tool_use_failed: <function=kit__cursed>"), "completed", True),
+        (error(403, "Your input was flagged"), "failed", True),
+    ],
+)
+async def test_a_fault_of_one_request_does_not_interrupt_the_run(home, refusal, status, tools_kept):
+    replies = iter([refusal, "done"])
+    result, calls, _ = await solved(home, lambda call: next(replies), toolkits=[KIT])
+    assert (result["status"], "kit__cursed" in calls[-1].tools) == (status, tools_kept)

@@ -90,3 +90,16 @@ async def test_verifying_all_catches_an_error_where_it_is_made(home):
         result = await host.solve(goal="root")
     assert (result["status"], executed(host)) == ("completed", ["sum", "sum", "use"])
     assert not any("= 5" in call.text for call in host.calls if call.task != "sum")
+
+
+async def test_a_replacement_that_fails_leaves_the_old_result(home):
+    (home / "roma.toml").write_text("[limits]\nmax_repairs = 1")
+
+    def script(call):
+        if call.task == "new a":
+            raise Failure("provider_error", "It broke.")
+        return {"verifier": {"ok": False}, "planner": plan({"id": "a", "goal": "new a"})}.get(call.role)
+
+    async with inside(splitting("root", "a", "b", combine="concat", then=script)) as host:
+        result = await host.solve(goal="root")
+    assert (result["answer"], result["gaps"][0]["goal"]) == ("result of a\n\nresult of b", "new a")

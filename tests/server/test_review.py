@@ -86,6 +86,8 @@ async def test_two_branches_wait_apart_across_a_restart(home):
         state = await host.approve(run_id=run_id, approval_ids=[ids["b"]], decision="revise", feedback="shorter")
         assert "shorter" in host.calls[-1].text
         state = await host.approve(run_id=run_id)
+        with pytest.raises(Refused, match="approval_ids"):  # A repeat must not approve what has come since.
+            await host.approve(run_id=run_id)
         assert [approval["node_id"] for approval in state["approvals"]] == ["0"]
     assert asked(host) == ["b"]
     assert "edited a" in next(call.text for call in host.calls if call.role == "aggregator")
@@ -172,3 +174,20 @@ async def test_only_an_explicit_yes_in_the_hosts_dialog_approves(home, mode):
         assert (await host.approve(run_id=run_id))["status"] == "needs_input"
     assert len(shown) == 4
     assert "the step" in shown[0]
+
+
+async def test_revising_a_for_each_plan_steers_its_items(home):
+    subtasks = plan("list", {"id": "each", "goal": "do {item}", "for_each": "list", "review": True})["subtasks"]
+    async with inside(lambda call: '["x"] [1]' if call.task == "list" else None) as host:
+        run_id = (await host.solve(goal="root", subtasks=subtasks))["run_id"]
+        await host.approve(run_id=run_id, decision="revise", feedback="briefly")
+        await host.approve(run_id=run_id)
+    assert "briefly" in next(call.text for call in host.calls if call.task == "do x")
+
+
+async def test_rerunning_a_rejected_answer_keeps_its_subtasks(home):
+    async with inside(SPLIT) as host:
+        run_id = (await host.solve(goal="root", review=["answer"]))["run_id"]
+        await host.approve(run_id=run_id, decision="reject")
+        assert (await host.rerun(run_id=run_id))["status"] == "needs_approval"
+    assert asked(host) == ["a", "b"]

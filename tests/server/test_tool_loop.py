@@ -7,9 +7,9 @@ import stat
 import anyio
 import pytest
 
-from roma_engine import OutcomeUnknown, Source, Tool, ToolContext, ToolError, Toolkit, ToolResult, Traits
+from roma_engine import Approval, OutcomeUnknown, Source, Tool, ToolContext, ToolError, Toolkit, ToolResult, Traits
 from tests.harness import Refused, inside
-from tests.provider import plan
+from tests.provider import plan, splitting
 from tests.toolkits.pdf import pdf
 
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -188,6 +188,8 @@ async def test_secrets_in_a_tools_output_reach_nothing(home, monkeypatch):
 
     async with inside(acting(use("kit__leak")), toolkits=kit(leak)) as host:
         result = await host.solve(goal="root")
+        pending = await host.plan(goal="root", subtasks=plan("use hunter2-hunter2")["subtasks"])
+        await host.approve(run_id=pending["run_id"], feedback="hunter2-hunter2")
     assert (result["answer"], result["sources"][0]["origin"]) == ("key=[secret]", "tool")
     assert not any(b"hunter2" in path.read_bytes() for path in home.rglob("*") if path.is_file())
 
@@ -283,3 +285,44 @@ async def test_a_pdf_and_a_spreadsheet_become_a_report(home, tmp_path):
     report = result["artifacts"][1]
     assert (result["status"], report["name"], report["mime_type"]) == ("completed", "report.md", "text/markdown")
     assert await anyio.Path(report["path"]).read_text() == "# Fee\n200.00"
+
+
+async def test_neither_the_model_nor_a_rerun_repeats_a_doubtful_call_unasked(home):
+    sent = []
+
+    async def send() -> str:
+        """Send a letter."""
+        sent.append("letter")
+        raise OutcomeUnknown("No reply came.")
+
+    async with inside(acting(use("kit__send"), use("kit__send")), toolkits=kit(send, effects="outside")) as host:
+        state = await host.solve(goal="root")
+        for _ in range(2):
+            [approval] = state["approvals"]
+            state = await host.approve(run_id=state["run_id"], approval_ids=[approval["id"]], decision="reject")
+        again = await host.rerun(run_id=state["run_id"], node_id="0")
+    assert (again["approvals"][0]["kind"], sent) == ("retry", ["letter"])
+
+
+async def test_a_direct_program_stays_within_its_parents_executors(home):
+    program = {
+        "id": "p",
+        "executors": ["code__run"],
+        "arguments": {"code": 'await calculator__evaluate(expression="1")'},
+    }
+    async with inside(splitting("limited", program)) as host:
+        result = await host.solve(goal="root", subtasks=[{"id": "limited", "goal": "limited", "executors": ["code"]}])
+    assert "calculator__evaluate" in result["gaps"][0]["reason"]
+
+
+async def test_a_call_that_waits_for_its_twin_lets_the_run_ask(home):
+    (home / "roma.toml").write_text("reuse_calls = true")
+
+    async def look(context: ToolContext) -> str:
+        """Look something up."""
+        return (await context.ask("where", Approval(kind="question", goal="Where?"))).result
+
+    async with inside(acting(use("kit__look")), toolkits=kit(look)) as host:
+        state = await host.solve(goal="root", subtasks=plan("a", "b")["subtasks"])
+        assert (state["status"], len(state["approvals"])) == ("needs_approval", 1)
+        assert (await host.approve(run_id=state["run_id"], result="here"))["status"] == "completed"

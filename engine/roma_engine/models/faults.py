@@ -13,13 +13,16 @@ _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|credit|balance|funds)|credit balance|billing_hard_limit|no credit", re.I
 )
 _NO_KEY = re.compile(
-    r"api[_ -]?key.{0,60}(must be set|not valid|invalid|missing|not set)|missing.{0,40}(key|cred)", re.I
+    r"api[_ -]?key.{0,60}(must be set|not valid|invalid|missing|not set)|missing.{0,40}(api[_ -]?key|credential)", re.I
 )
 _NO_MODEL = re.compile(
     r"LLM Provider NOT provided|model_not_found|(invalid|unknown|not a valid) model"
     r"|model\b.{0,100}(not found|does not exist)",
     re.I,
 )
+_FLAGGED = re.compile(r"flagged|moderation|content[_ ](policy|filter)", re.I)
+_FUMBLED = re.compile(r"tool_use_failed|failed_generation|failed to (call|parse) (a )?(function|tool)", re.I)
+_NO_TOOLS = re.compile(r"support\w* (for )?(tool|function)", re.I)
 _TOO_LONG = re.compile(r"ContextWindowExceeded|context[_ ](length|size|window)", re.I)
 _NOT_CONNECTED = ("ConnectError", "ConnectTimeout", "ClientConnectorError", "ConnectionRefusedError", "gaierror")
 
@@ -51,8 +54,12 @@ def classify(error: Exception) -> Fault:
         return Fault("no_credit", message)
     if status == 429:
         return Fault("rate_limited", message, _retry_after(error))
-    if "ContentPolicyViolationError" in kinds:
+    if "ContentPolicyViolationError" in kinds or _FLAGGED.search(message):
         return Fault("refused", message)
+    if _FUMBLED.search(message):  # The model's slip, which some providers report as our fault.
+        return Fault("provider_error", message)
+    if _NO_TOOLS.search(message):
+        return Fault("bad_request", message)
     if status in (401, 403) or _NO_KEY.search(message):
         return Fault("bad_key", message)
     if _TOO_LONG.search(message):

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol
 from pydantic import BaseModel, Field
 
 from roma_engine.tasks import Source, Usage
-from roma_engine.text import fair_share, shorten
+from roma_engine.text import defuse, fair_share, shorten
 
 CHARACTERS_A_TOKEN = 4  # For models that do not count their own tokens.
 
@@ -163,7 +163,7 @@ def without_native_tools(request: Request) -> Request:
     for message in rest:
         role: Literal["user", "assistant"] = "assistant" if message.role == "assistant" else "user"
         calls = [
-            _JsonCall(tool=call.name, arguments=call.arguments).model_dump_json().replace("<", "\\u003c")
+            defuse(_JsonCall(tool=call.name, arguments=call.arguments).model_dump_json())
             for call in message.calls or ()
         ]
         content = "\n".join(filter(None, [message.content, *calls]))

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from roma_engine.tasks import Usage
 
 VERSION = 1
+UNKNOWN = "unknown:"  # With the call's key, the outcome of a tool call that may or may not have taken effect.
 FINAL = ("completed", "partial", "failed", "cancelled")
 USAGE = tuple(Usage.model_fields)
 _USAGE_COLUMNS = ", ".join(

@@ -13,7 +13,7 @@ from roma_engine.tree import read_tree
 from roma_server.arguments import Caller
 from roma_server.commands import AsJson, RunId, app, with_runs
 from roma_server.runs import Runs
-from roma_server.terminal import inert, say
+from roma_server.terminal import dollars, inert, say
 from roma_server.traces import moment, node_entry, step_entry
 
 PANEL = "Keep"
@@ -48,7 +48,7 @@ async def _whole(runs: Runs, run_id: str) -> dict[str, Any]:
     nodes: dict[str, Any] = {
         node.id: node_entry(node) | {"goal": node.goal, "result": None, "steps": []} for node in tree.values()
     }
-    for step in sorted(steps, key=lambda step: step.role == "result"):
+    for step in sorted((step for step in steps if step.node_id in nodes), key=lambda step: step.role == "result"):
         values = {"inputs": json.loads(step.inputs or "null"), "output": json.loads(step.output or "null")}
         nodes[step.node_id]["steps"].append(step_entry(step) | values)
         if step.role == "result":
@@ -62,7 +62,7 @@ def _markdown(run: dict[str, Any]) -> str:
         return " ".join(text.split())
 
     usage = run["usage"]
-    cost = "cost unknown" if usage["cost_usd"] is None else f"${usage['cost_usd']:.4f}"
+    cost = dollars(usage["cost_usd"])
     parts = [
         f"# {line(run['goal'])}",
         f"Run {run['run_id']} of {run['started_at']}: {run['status']}. {usage['model_calls']} model calls, {cost}.",
@@ -111,6 +111,6 @@ def prune(
                 say(run.id)
             else:
                 await runs.delete(Caller(), run.id)
-        say(f"{'Would delete' if dry_run else 'Deleted'} {len(old)} runs.")
+        say(f"{'Would delete' if dry_run else 'Deleted'} {len(old)} run{'s' * (len(old) != 1)}.")
 
     with_runs(action)

@@ -207,7 +207,7 @@ def describe(as_json: AsJson = False) -> None:
         say_json(description)
         return
     description["executors"] = {
-        kit["name"]: f"{kit['health']}, {len(kit['tools'])} tools" for kit in description["executors"]
+        kit["name"]: f"{kit['health']}, tools: {len(kit['tools'])}" for kit in description["executors"]
     }
     for name, value in description.items():
         if isinstance(value, dict):

@@ -15,7 +15,7 @@ from roma_server.evaluation import scoring
 from roma_server.evaluation.jobs import GRADES, Job
 from roma_server.evaluation.running import ARMS, Evaluation, Row
 from roma_server.results import usage_of
-from roma_server.terminal import describe_approval
+from roma_server.terminal import describe_approval, dollars
 
 Record = dict[str, Any]
 UNPRICED = (
@@ -146,7 +146,7 @@ def as_text(found: Record, *, with_rows: bool) -> str:
         f"Models: {', '.join(dict.fromkeys(found['models'].values()))}. Graded by {judge or 'exact match'}.",
         *(_arm_lines(arm, own) for arm, own in found["arms"].items()),
         *([_difference_lines(found["difference"])] if found["difference"] else []),
-        f"In all: {usage['model_calls']} model calls, {_dollars(usage['cost_usd'])}. "
+        f"In all: {usage['model_calls']} model calls, {dollars(usage['cost_usd'])}. "
         f"Budget: ${found['max_cost_usd']:g}.",
         *found["warnings"],
     ]
@@ -171,7 +171,7 @@ def _arm_lines(arm: str, own: Record) -> str:
         f"{own['correct']} of {own['graded']}, {own['not_attempted']} not attempted."
         + (f" Left out: {left} not run or not graded." if left else "")
         + f"\n  Exact match {own['exact_match']:.1%}, F1 {own['f1']:.1%}. A question: "
-        f"{_dollars(own['mean_cost_usd'])}, {own['mean_model_calls']:.1f} calls, median {own['median_seconds']:.1f} s."
+        f"{dollars(own['mean_cost_usd'])}, {own['mean_model_calls']:.1f} calls, median {own['median_seconds']:.1f} s."
     )
 
 
@@ -196,10 +196,6 @@ def _pending_texts(state: Record) -> list[str]:
             for one in state["requests"]
         ),
     ]
-
-
-def _dollars(cost: float | None) -> str:
-    return "cost unknown" if cost is None else f"${cost:.4f}"
 
 
 def write_rows(path: Path, rows: Sequence[Record]) -> None:

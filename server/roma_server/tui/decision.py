@@ -54,7 +54,7 @@ class DecisionDialog(ModalScreen[None]):
 
     async def _decide(self, decision: str, text: str) -> None:
         runs, ids = self._runs, [self._approval["id"]]
-        if not await answering.pending_approvals(runs.store, await runs.get(Caller(), self._run_id), ids):
+        if not await answering.pending(runs.store, await runs.get(Caller(), self._run_id), ids, approvals=True):
             raise RomaError("This was decided elsewhere, or the run has ended. Nothing was changed.")
         field = "result" if self._is_question and decision == "approve" else "feedback"
         if field == "result" and not text.strip():

@@ -9,7 +9,7 @@ from roma_engine.storage.records import RunRecord
 from roma_engine.text import shorten
 from roma_engine.tree import Node
 from roma_server import traces
-from roma_server.terminal import MARKS, inert
+from roma_server.terminal import MARKS, dollars, inert
 
 _ADVICE = {
     "needs_input": "It waits for its host's answers. To see the requests: roma-mcp solve --run-id {run_id}",
@@ -32,7 +32,7 @@ def status(name: str) -> Text:
 
 
 def cost(usage: dict[str, Any]) -> str:
-    return "cost unknown" if usage["cost_usd"] is None else f"${usage['cost_usd']:.4f}"
+    return dollars(usage["cost_usd"])
 
 
 def spending(usage: dict[str, Any]) -> str:
