@@ -55,7 +55,7 @@ async def call_model(at: Place, role: str, model: Model | Host, draft: Draft) ->
             if isinstance(error, Interruption):
                 run.journal.halt(Interruption(error.code, scrub(str(error), run.secrets)))  # Before the slot is free.
             raise type(error)(error.code, scrub(str(error), run.secrets)) from None
-        finally:
+        finally:  # Await nothing from here on: a cluster frees the reservation in the commit that records the step.
             free()
         reply.text = scrub(reply.text, run.secrets)
         return reply

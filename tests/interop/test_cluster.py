@@ -292,6 +292,18 @@ async def test_a_frozen_worker_is_replaced_and_can_do_no_harm_when_it_wakes(team
     assert (len(team.calls()), result["usage"]["model_calls"]) == (2, 2)
 
 
+async def test_locks_that_a_frozen_worker_holds_are_taken_from_it(team):
+    import psycopg
+
+    team.staff(2)
+    frozen = psycopg.connect(team.url, application_name="roma-mcp")
+    frozen.execute("LOCK TABLE roma.claims")
+    query(team.url, "INSERT INTO roma.workers VALUES ('frozen', 0) RETURNING id")
+    await team.shows("NOT EXISTS (SELECT FROM roma.workers WHERE id = 'frozen')")
+    with pytest.raises(psycopg.OperationalError):
+        frozen.commit()
+
+
 async def test_sigterm_drains_and_repeats_nothing(team, gate):
     team.staff(2)
     team.model.script = splitting("root", *leaves(20), then=gate.script)

@@ -15,6 +15,13 @@ LEASE_SECONDS = 10
 RENEW_SECONDS = 1
 TIDY_SECONDS = 60
 JOBS_AT_ONCE = 2000
+# A worker that froze in mid-statement holds its locks, and PostgreSQL's own timeouts see only idle transactions.
+_END_FROZEN_TRANSACTIONS = (
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database()"
+    " AND usename = current_user AND (application_name = 'roma-mcp' OR starts_with(application_name, 'dbos_transact'))"
+    " AND wait_event = 'ClientRead' AND xact_start IS NOT NULL"
+    f" AND state_change < now() - interval '{LEASE_SECONDS // 2} s'"
+)
 log = logging.getLogger(__name__)
 
 
@@ -62,6 +69,7 @@ class Lease:
 
     async def _recover(self, worker_id: str) -> None:
         """Each part may be repeated, by any worker, until the last has removed the lease."""
+        await self._database.read(_END_FROZEN_TRANSACTIONS)
         async with self._database.transaction() as transaction:
             leaves = await transaction.execute(
                 "UPDATE leaves SET worker = NULL, token = NULL, awaited = '[]' WHERE worker = ? AND report IS NULL"

@@ -12,6 +12,7 @@ from typing import Any
 
 import anyio
 
+from roma_engine.activity import Gate
 from roma_engine.errors import Failure, Interruption, NotFound, RomaError, first_cause
 from roma_engine.owner import open_run
 from roma_engine.run import Place, Run
@@ -44,7 +45,7 @@ class _Shared:
     fetching: anyio.Lock = field(default_factory=anyio.Lock)
     fetched: set[Row] = field(default_factory=set)
     state: dict[str, Any] = field(default_factory=dict)
-    reusable: dict[str, tuple[anyio.Lock, list[ToolResult]]] = field(default_factory=dict)
+    reusable: dict[str, Gate | ToolResult] = field(default_factory=dict)
     cleanups: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
 
 
