@@ -10,6 +10,7 @@ MINUTE = 60.0
 SLOWEST = 2  # Calls a second.
 MARGIN = 0.98  # Of the rate that the provider accepted.
 STEADY_SECONDS = 3.0  # How long the pace stays there before it probes for more.
+JITTER_SECONDS = 0.03  # Between our clock's second and the provider's.
 PROBE_SECONDS = 10.0  # After probing for this long, the pace is no limit at all.
 STAGGER_SECONDS = 0.001  # Calls leave one by one, so that a first refusal is heard before all of a burst has left.
 
@@ -51,8 +52,10 @@ class Throttle:
                 self._slowed = anyio.current_time()
                 # A lone refusal may be chance, or a limit on bursts. One that comes while probing confirms the rate.
                 confirmed = self._slowed - self._probe_from < PROBE_SECONDS
-                self._probe_from = self._slowed + STEADY_SECONDS * confirmed
-            accepted = sum(ticket.sent - 1 < other.sent <= self._slowed for other in self._sent)
+                self._probe_from = self._slowed + (STEADY_SECONDS if confirmed else 1)
+                if not confirmed:  # A burst arrives later than it leaves, so only a whole second from now is safe.
+                    self._due = self._slowed + 1
+            accepted = sum(ticket.sent - 1 - JITTER_SECONDS < other.sent <= self._slowed for other in self._sent)
             self._ceiling = max(accepted, SLOWEST)
 
     def _gap(self) -> float:
