@@ -12,7 +12,6 @@ MARGIN = 0.98  # Of the rate that the provider accepted.
 STEADY_SECONDS = 3.0  # How long the pace stays there before it probes for more.
 JITTER_SECONDS = 0.03  # Between our clock's second and the provider's.
 PROBE_SECONDS = 10.0  # After probing for this long, the pace is no limit at all.
-STAGGER_SECONDS = 0.001  # Calls leave one by one, so that a first refusal is heard before all of a burst has left.
 
 
 @dataclass(eq=False)
@@ -59,10 +58,8 @@ class Throttle:
             self._ceiling = max(accepted, SLOWEST)
 
     def _gap(self) -> float:
-        probing = anyio.current_time() - self._probe_from
-        if probing > PROBE_SECONDS:
-            return STAGGER_SECONDS
-        return max(1 / (self._ceiling * (MARGIN + 0.01 * math.expm1(2 * max(probing, 0)))), STAGGER_SECONDS)
+        probing = max(anyio.current_time() - self._probe_from, 0)
+        return 0.0 if probing > PROBE_SECONDS else 1 / (self._ceiling * (MARGIN + 0.01 * math.expm1(2 * probing)))
 
     def _delay(self, tokens: int) -> float:
         now, sent = anyio.current_time(), self._sent
