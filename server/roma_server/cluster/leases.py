@@ -21,6 +21,7 @@ _END_FROZEN_TRANSACTIONS = (
     " AND usename = current_user AND (application_name = 'roma-mcp' OR starts_with(application_name, 'dbos_transact'))"
     " AND wait_event = 'ClientRead' AND xact_start IS NOT NULL"
     f" AND state_change < now() - interval '{LEASE_SECONDS // 2} s'"
+    " AND EXISTS (SELECT FROM workers WHERE lease_until < date_part('epoch', now()))"
 )
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class Lease:
         while True:
             await anyio.sleep(RENEW_SECONDS)
             await persist(self.renew)
+            await persist(partial(self._database.read, _END_FROZEN_TRANSACTIONS))  # Recovery may be waiting on them.
 
     async def watch_others(self) -> None:
         tidied = -math.inf
@@ -69,7 +71,6 @@ class Lease:
 
     async def _recover(self, worker_id: str) -> None:
         """Each part may be repeated, by any worker, until the last has removed the lease."""
-        await self._database.read(_END_FROZEN_TRANSACTIONS)
         async with self._database.transaction() as transaction:
             leaves = await transaction.execute(
                 "UPDATE leaves SET worker = NULL, token = NULL, awaited = '[]' WHERE worker = ? AND report IS NULL"
