@@ -2,6 +2,7 @@
 
 import random
 from functools import cache
+from itertools import product
 from statistics import mean, median
 
 from benchmarks.rig import completed, fresh_home, leaves, scripted, timed, warm_server
@@ -93,10 +94,11 @@ async def four_slots():
 
 
 async def rate_limit():
-    """600 leaves at 200 ms a call with 64 slots, on a provider that accepts 20 calls in any second."""
+    """600 leaves at 200 ms, with 16 slots and with 64, on a provider that accepts 20 calls in any second."""
     figures = {}
-    for name, headers in (("no Retry-After", None), ("Retry-After: 1", {"Retry-After": "1"})):
-        with scripted() as model, fresh_home(model, 64) as home:
+    for slots, headers in product((16, 64), (None, {"Retry-After": "1"})):
+        name = f"{slots} slots{', Retry-After' * bool(headers)}"
+        with scripted() as model, fresh_home(model, slots) as home:
             async with warm_server(home) as host:
                 model.set({"towns": leaves(600, 200)}, per_second=20, headers=headers)
                 await completed(host, "towns")  # A run is completed only if it has no gap.

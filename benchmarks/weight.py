@@ -54,7 +54,7 @@ async def ten_thousand():
                 return state["run_id"]
 
             cancel = await timed(host.cancel(run_id=await watch(500)))
-            run_id = await watch(9880)
+            run_id = await watch(9760)
         async with warm_server(home) as host:
             stopped = (await host.get_trace(run_id=run_id))["progress"]["done"]
             resumed = await timed(host.solve(run_id=run_id, wait_seconds=600))

@@ -14,7 +14,7 @@ import anyio
 from mcp import StdioServerParameters
 
 from tests.harness import COMMAND, connect, environment
-from tests.provider import calling, provider, splitting
+from tests.provider import ROLES, provider, splitting
 
 LEDGER = """
 import sys, time
@@ -31,6 +31,19 @@ def pay(to: str) -> str:
 server.run()
 """
 
+# The model is a command that passes its prompt to the scripted provider, so that no server waits for LiteLLM to load.
+RELAY = """
+import json, socket, sys
+body = json.dumps({"model": sys.argv[1], "messages": [{"role": "user", "content": sys.stdin.read()}]})
+with socket.create_connection(("127.0.0.1", int(sys.argv[2]))) as link:
+    link.sendall(f"POST / HTTP/1.0\\r\\nContent-Length: {len(body)}\\r\\n\\r\\n{body}".encode())
+    print(json.loads(link.makefile().read().partition("\\n\\n")[2])["choices"][0]["message"]["content"])
+"""
+
+
+def relay(role, port):
+    return f"[models.{role}]\ncommand = {json.dumps([sys.executable, '-IS', '-c', RELAY, role, str(port)])}\n"
+
 
 async def kill_at_random(home, *, kills, seed, servers=3):
     """Keep runs with side effects going on one database, killing each server soon after it has taken some up."""
@@ -43,15 +56,15 @@ async def kill_at_random(home, *, kills, seed, servers=3):
         sql = "SELECT count(*) FROM steps JOIN runs ON runs.id = run_id"
         sql += " WHERE request_id = ? AND node_id = ? AND role = ? AND state = 'done'"
         with closing(sqlite3.connect(home / "roma.db", timeout=60)) as database:
-            return database.execute(sql, (name, node, call.role)).fetchone()[0] > bool(call.tool_outputs)
+            return database.execute(sql, (name, node, call.role)).fetchone()[0] > ("<tool_output" in call.text)
 
     def script(call):
         tally.update({"model calls": 1, "finished calls repeated": is_recorded(call)})
         time.sleep(rng.uniform(0, 0.2))  # The provider's latency, which gives kills something to land in.
         name = call.task.partition("/")[0]
         chain = [{"id": f"{name}/{n}", "depends_on": [f"{name}/{n - 2}"] * (n > 1)} for n in range(4)]
-        if call.role == "executor" and not call.tool_outputs:
-            return calling(("ledger__pay", {"to": call.task}))
+        if call.role == "executor" and "<tool_output" not in call.text:
+            return {"tool": "ledger__pay", "arguments": {"to": call.task}}
         return splitting(name, *chain)(call)
 
     async def finish(host, name):
@@ -73,7 +86,7 @@ async def kill_at_random(home, *, kills, seed, servers=3):
         pid = home / f"pid{number}"
         noting = ["-c", 'echo $$ >"$0"; exec "$@"', str(pid), *COMMAND]
         async with connect(StdioServerParameters(command="/bin/sh", args=noting, env=environment(home))) as host:
-            await host.solve(goal="warm", max_depth=0, wait_seconds=120)
+            await host.describe()  # Starts the ledger, so that the kill lands among the work.
             if doomed:
                 runs[f"run{len(runs)}"] = None
             async with anyio.create_task_group() as tasks:
@@ -94,9 +107,10 @@ async def kill_at_random(home, *, kills, seed, servers=3):
     (home / "ledger.py").write_text(LEDGER)
     entry = {"command": sys.executable, "args": [str(home / "ledger.py"), str(ledger)]}
     (home / "mcp.json").write_text(json.dumps({"mcpServers": {"ledger": entry}}))
-    with provider(lambda call: "warm" if call.task == "warm" else script(call)) as model:
+    with provider(script) as model:
         (home / "roma.toml").write_text(
-            'toolkits = []\n[servers.ledger]\napproval = "never"\nstart_seconds = 120\n' + model.settings()
+            'toolkits = []\n[servers.ledger]\napproval = "never"\nstart_seconds = 120\n'
+            + "".join(relay(role, model.server_port) for role in ROLES)
         )
         async with anyio.create_task_group() as tasks:
             for number in range(servers):
