@@ -54,6 +54,13 @@ def grant(claim: Claim, limits: Limits, tokens: float, cost: float, *, closing: 
     return Claim(claim.input_tokens, int(room[limit]), claim.input_price, claim.output_price)
 
 
+def passed(limits: Limits, spent: Usage) -> Failure | None:
+    """The limit, if any, whose working share has been spent."""
+    amounts = {"max_tokens": spent.input_tokens + spent.output_tokens, "max_cost_usd": spent.cost_usd}
+    over = (name for name, amount in amounts.items() if amount > getattr(limits, name) * WORKING_SHARE)
+    return next((exhausted(limits, name) for name in over), None)
+
+
 def exhausted(limits: Limits, limit: str) -> Failure:
     return Failure(limit, f"The run met its limit {limit} = {getattr(limits, limit):,}.")
 
@@ -73,10 +80,6 @@ class Budget:
     def _used(self) -> tuple[float, float]:
         tokens = self.spent.input_tokens + self.spent.output_tokens + sum(claim.tokens for claim in self._claims)
         return tokens, self.spent.cost_usd + sum(claim.cost for claim in self._claims)
-
-    async def charge(self, usage: Usage) -> None:
-        """Count what a nested agent spent."""
-        self.spent.add(usage)
 
     @asynccontextmanager
     async def reserve(self, claim: Claim, *, closing: bool = False) -> AsyncIterator[tuple[Claim, Usage]]:

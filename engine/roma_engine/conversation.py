@@ -20,7 +20,8 @@ from roma_engine.storage.workspace import REFERENCES
 from roma_engine.tasks import Gap, Source
 from roma_engine.text import defuse, head, shorten, size, tagged
 from roma_engine.text_calls import read_calls
-from roma_engine.tool_calls import PREVIEW_CHARACTERS, Outcome, call_key, use_tool
+from roma_engine.tool_calls import PREVIEW_CHARACTERS, Outcome, use_tool
+from roma_engine.tool_context import call_key
 from roma_engine.tools import Tool, ToolResult
 
 MOST_CORRECTIONS = 2

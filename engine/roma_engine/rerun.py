@@ -1,6 +1,7 @@
 """A rerun is a new run that starts with a copy of the steps that its change does not touch."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from roma_engine.budget import LIMIT_CODES
 from roma_engine.spec import ROOT
 from roma_engine.storage.records import UNKNOWN, Step
 from roma_engine.tasks import Override
-from roma_engine.tool_calls import call_key
+from roma_engine.tool_context import call_key
 from roma_engine.tree import Node, round_of, shape
 
 
@@ -42,6 +43,12 @@ def kept_steps(nodes: dict[str, Node], steps: Sequence[Step], changed: str | Non
         if node.parent in gone or node.parent in dropped or node.round > reopened.get(node.parent, node.round):
             gone.add(node.id)
 
+    # Where a nested agent met a limit, it goes on too, and what the leaf did with its partial result is void.
+    cut_short: dict[str, float] = {}
+    for step in steps:
+        if step.node_id in resumed and _met_limit(step):
+            cut_short[step.node_id] = min(step.ended or 0, cut_short.get(step.node_id, math.inf))
+
     def keep(step: Step) -> Step | None:
         node_id, number = step.node_id, round_of(step.path)
         if step.role == "files":
@@ -55,12 +62,19 @@ def kept_steps(nodes: dict[str, Node], steps: Sequence[Step], changed: str | Non
         if node_id in reopened:
             planning = number == reopened[node_id] and step.path.startswith(f"round{number}/plan")
             return step if 0 < number < reopened[node_id] or planning else None
-        if node_id in resumed and (step.role == "result" or step.outcome == "error"):
+        if step.started > cut_short.get(node_id, math.inf):
+            return None
+        if node_id in resumed and (step.role == "result" or step.outcome == "error" or _met_limit(step)):
             # A tool call that the clock cut short may have taken effect.
             return replace(step, state="started", outcome="", output="") if step.role == "tool" else None
         return step
 
     return [replace(kept, usage=None, answer=0) for step in steps if (kept := keep(step))]
+
+
+def _met_limit(step: Step) -> bool:
+    gaps = json.loads(step.output).get("gaps", ()) if step.role == "tool" and step.state == "done" else ()
+    return any(gap["code"] in LIMIT_CODES for gap in gaps)
 
 
 def doubts(steps: Sequence[Step]) -> list[str]:

@@ -1,34 +1,25 @@
 """One tool call as steps of the journal: consent, the call, and a person's word before any repeat."""
 
-import json
 import logging
 import re
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import partial
-from hashlib import sha256
 from itertools import count
-from pathlib import Path
 from typing import Any
 
-from pydantic import JsonValue, RootModel
-
-from roma_engine.activity import Fork, Gate
-from roma_engine.budget import WORKING_SHARE
+from roma_engine.activity import Gate
 from roma_engine.errors import Failure, Interruption, OutcomeUnknown, StoreError, ToolError, first_cause, unknown
 from roma_engine.journal import dump
-from roma_engine.models.protocol import Reply
 from roma_engine.replies import violation
-from roma_engine.run import Place, trace_ids
+from roma_engine.run import Place
 from roma_engine.storage.records import UNKNOWN, Step
 from roma_engine.storage.store import Fenced
-from roma_engine.tasks import Approval, Decision, Source
+from roma_engine.tasks import Approval, Decision
 from roma_engine.text import scrub, shorten
+from roma_engine.tool_context import Context, call_key
 from roma_engine.tools import Tool, ToolResult
 
 PREVIEW_CHARACTERS = 8000  # The most of one result that a prompt holds.
-Handle = RootModel[JsonValue]
 log = logging.getLogger(__name__)
 
 
@@ -123,7 +114,7 @@ async def _reuse_or_call(
     while isinstance(earlier := run.reusable.get(key), Gate):
         await earlier.wait(run.activity)
     if earlier:
-        return Outcome.model_validate({**dict(earlier), "reused": True, "usage": None})
+        return Outcome.model_validate({**dict(earlier), "reused": True})
     gate = run.reusable[key] = Gate()
     try:
         outcome = await _call(at, step, name, arguments, allowed)
@@ -136,17 +127,13 @@ async def _reuse_or_call(
         gate.open()
 
 
-def call_key(name: str, arguments: object) -> str:
-    return sha256(json.dumps([name, arguments], sort_keys=True).encode()).hexdigest()[:12]
-
-
 async def _call(at: Place, step: Step, name: str, arguments: dict[str, Any], allowed: Mapping[str, Tool]) -> Outcome:
     run, tool = at.run, allowed[name]
     free = await run.services.tool_slots.take(run.id, at.task.rank, run.limits.max_concurrency)
     try:
         with run.clock.limit():
             others = {other: tool for other, tool in allowed.items() if other != name}
-            context = Context(at, step, others, free, await run.budget.used())
+            context = Context(at, step, others, free, await run.budget.used(), use_tool)
             await run.journal.begin(step, durably=tool.effects == "outside")
             result = await _guarded(name, tool, arguments, context)
     finally:
@@ -154,13 +141,10 @@ async def _call(at: Place, step: Step, name: str, arguments: dict[str, Any], all
     outcome = Outcome.model_validate(scrub(result.model_dump(), run.secrets))
     for source in outcome.sources:
         source.node_id = at.task.id
-    if outcome.usage:
-        step.usage = outcome.usage
-        await run.budget.charge(outcome.usage)
     return outcome
 
 
-async def _guarded(name: str, tool: Tool, arguments: dict[str, Any], context: "Context") -> ToolResult:
+async def _guarded(name: str, tool: Tool, arguments: dict[str, Any], context: Context) -> ToolResult:
     try:
         result = await tool.call(arguments, context)
         if context.tabulate and not result.is_error and len(result.text) > PREVIEW_CHARACTERS:
@@ -177,76 +161,3 @@ async def _guarded(name: str, tool: Tool, arguments: dict[str, Any], context: "C
         return Outcome(
             text=text, is_error=True, unknown=isinstance(error, OutcomeUnknown) and tool.effects == "outside"
         )
-
-
-class Context:
-    """The ToolContext of one call."""
-
-    def __init__(
-        self, at: Place, step: Step, tools: Mapping[str, Tool], free_slot: Callable[[], None], used: tuple[float, float]
-    ) -> None:
-        run = self._run = at.run
-        self._at, self._step, self._free_slot = at, step, free_slot
-        self._fork = Fork(run.activity)
-        self._calls: Counter[str] = Counter()
-        self.id, self.tools, self.state, self.depth = f"{run.id}/{at.id}", tools, run.state, run.spec.chain_depth
-        self.folder: Path = run.workspace.folder
-        self.tabulate = run.services.tabulate
-        self.traceparent = "00-{}-{}-01".format(*trace_ids(run.id, run.spec, at.id))
-        self.remaining = {
-            "max_tokens": max(int(run.limits.max_tokens * WORKING_SHARE - used[0]), 0),
-            "max_cost_usd": max(run.limits.max_cost_usd * WORKING_SHARE - used[1], 0),
-            "max_seconds": max(run.clock.left(), 0),
-        }
-        saved = (at / "handle").recorded(Handle)
-        self.handle: JsonValue = saved.root if saved else None
-
-    async def save_handle(self, handle: JsonValue) -> None:
-        async def save(step: Step) -> Handle:
-            step.inputs = self._step.inputs
-            return Handle(handle)
-
-        self.handle = (await (self._at / "handle").step("handle", Handle, save)).root
-
-    async def write(self, name: str, content: bytes) -> str:
-        return await self._run.workspace.write(self._step, name, content)
-
-    async def delete(self, name: str) -> None:
-        await self._run.workspace.delete(self._step, name)
-
-    async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        # A program's calls may overlap, so their order is no key. What was asked, and how often, is.
-        key = call_key(name, arguments)
-        self._calls[key] += 1
-        with self._branch():
-            return await use_tool(self._at / f"call-{key}-{self._calls[key]}", name, scrub(arguments), self.tools)
-
-    async def ask(self, name: str, approval: Approval) -> Decision:
-        approval = Approval.model_validate(scrub(approval.model_dump(), self._run.secrets))
-        with self._branch():
-            return await self._inner(name).ask(approval, keeps_run=self.handle is None)
-
-    async def ask_host(self, name: str, role: str, prompt: str) -> tuple[str, list[Source]]:
-        async def prepare(step: Step) -> None:
-            self._run.journal.unanswered += 1
-            step.model, step.inputs = "host", dump({"prompt": prompt, "role": role})
-
-        with self._branch():
-            step = self._inner(name).new_step("relay")
-            reply = await self._run.journal.ask(step, Reply, prepare, keeps_run=self.handle is None)
-        return reply.text, reply.sources
-
-    def on_close(self, cleanup: Callable[[], Awaitable[None]]) -> None:
-        self._run.cleanups.append(cleanup)
-
-    def _inner(self, name: str) -> Place:
-        return self._at / f"ask-{call_key(name, None)}"
-
-    @contextmanager
-    def _branch(self) -> Iterator[None]:
-        self._free_slot()  # A call that waits for others holds no slot.
-        self._fork.enter()
-        try:
-            yield
-        finally:
-            self._fork.leave()

@@ -24,7 +24,6 @@ class ToolResult(BaseModel):
     sources: list[Source] = Field(default_factory=list)
     images: list[str] = Field(default_factory=list, description="Workspace files for a model that can see.")
     gaps: list[Gap] = Field(default_factory=list, description="What a nested agent could not do.")
-    usage: Usage | None = Field(default=None, description="What a nested agent spent.")
 
 
 class ToolContext(Protocol):
@@ -60,10 +59,13 @@ class ToolContext(Protocol):
 
     @property
     def handle(self) -> JsonValue:
-        """What `save_handle` stored before this call was suspended, or None."""
+        """What `save_handle` last stored before this call was suspended, or in the run that this one redoes."""
 
     async def save_handle(self, handle: JsonValue) -> None:
         """Record work that goes on elsewhere. From now on a resume makes this call again, with `handle` set."""
+
+    async def spend(self, total: Usage) -> Gap | None:
+        """Count all that the work behind `handle` has spent so far. Returns a gap once the run's budget is used up."""
 
     async def write(self, name: str, content: bytes) -> str:
         """Write a workspace file, and return its normalised name. A name that leaves the workspace is a ToolError."""

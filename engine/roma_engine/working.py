@@ -2,6 +2,7 @@
 
 import json
 
+from roma_engine.budget import LIMIT_CODES
 from roma_engine.citations import Bibliography
 from roma_engine.combining import join
 from roma_engine.errors import Failure
@@ -48,7 +49,8 @@ async def _call_directly(at: Place, brief: Brief) -> Result:
     others = await toolbox.select(brief.task.within, "code") if name == "code__run" else {}
     outcome = await use_tool(at / "call", name, subtask.arguments or {}, others | tools)
     if outcome.is_error:
-        raise Failure("rejected" if outcome.refused else "tool_error", shorten(outcome.text, 2000))
+        code = next((gap.code for gap in outcome.gaps if gap.code in LIMIT_CODES), "tool_error")
+        raise Failure("rejected" if outcome.refused else code, shorten(outcome.text, 2000))
     gaps = [gap.model_copy(update={"node_id": brief.task.id}) for gap in outcome.gaps]
     data = outcome.data if brief.task.output_schema else None
     return Result(text=outcome.text, data=data, raw=True, sources=outcome.sources, gaps=gaps)

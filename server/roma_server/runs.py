@@ -156,7 +156,7 @@ class Runs:
     async def _abandon(self, run: RunRecord) -> None:
         """Pass a cancellation down to the nested runs that have not ended."""
         for step in await self.store.steps(run.id, "role = 'handle'", inputs=True):
-            call = await self.store.step(run.id, step.node_id, step.path.removesuffix("/handle"))
+            call = await self.store.step(run.id, step.node_id, step.path.rpartition("/")[0])
             if not (call and call.state == "done"):
                 toolkits = self.wiring.services(settings.load(), await self.store.spec(run.id)).toolkits
                 for owner in Toolbox(toolkits).owners(json.loads(step.inputs)["tool"]):

@@ -5,6 +5,7 @@ import logging
 import os
 import random
 import sys
+import warnings
 from collections import Counter
 from contextlib import suppress
 from functools import cache
@@ -74,6 +75,7 @@ def _import() -> Any:
 
     litellm.suppress_debug_info = True
     logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)  # Its log quotes requests; our errors say what matters.
+    warnings.filterwarnings("ignore", r"coroutine '\w+\.acompletion\w*' was never awaited")  # A cancelled call.
     return litellm
 
 

@@ -18,7 +18,8 @@ STARTERS = ("solve", "plan", "rerun")
 RESERVED = ("approve", "respond", "cancel")
 """Never offered to a model, which could otherwise give the consent that is a person's to give."""
 
-POLL_SECONDS = 5  # Also the longest that a question waits unseen while other branches of the inner run work.
+POLL_SECONDS = 2  # The longest that a working inner run's spending, or its question, goes unseen.
+GRACE_SECONDS = 5
 RETRY_SECONDS = (0, 1, 4)
 MAX_ARTIFACTS = 50
 
@@ -74,26 +75,44 @@ class InnerRun:
         self._refusals: dict[str, list[str]] = {}
         self._sending = 0
         self._answered = anyio.Event()
+        self._limit: Gap | None = None
+        """The outer run's limit, if that is why the inner run was stopped."""
 
     async def complete(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
         if isinstance(handle := self._context.handle, dict):
             state = await self._step("solve", run_id=handle["run_id"], wait_seconds=0)
+            if handle["call"] != self._context.id and state.status in ("partial", "cancelled"):
+                state = await self._start("rerun", {"run_id": state.run_id})  # The outer run is a rerun itself.
         else:
-            # The first call returns at once, so that the run's id is saved before there is anything to lose.
-            arguments = arguments | {"wait_seconds": 0}
-            if tool == "rerun" or not arguments.get("run_id"):
-                arguments["request_id"] = hashlib.sha256(self._context.id.encode()).hexdigest()[:32]
-            state = await self._step(tool, **arguments)
-            await self._context.save_handle({"run_id": state.run_id})
+            state = await self._start(tool, arguments)
         try:
             state = await self._follow(state)
         except ExceptionGroup as group:
             raise root_cause(group) from None
         return await self._result(state)
 
+    async def _start(self, tool: str, arguments: dict[str, Any]) -> _State:
+        """The call returns at once, so that the run's id is saved before there is anything to lose."""
+        arguments = arguments | {"wait_seconds": 0}
+        if tool == "rerun" or not arguments.get("run_id"):
+            arguments["request_id"] = hashlib.sha256(self._context.id.encode()).hexdigest()[:32]
+        state = await self._step(tool, **arguments)
+        await self._context.save_handle({"run_id": state.run_id, "call": self._context.id})
+        return state
+
+    async def _spend(self, state: _State) -> Gap | None:
+        usage = Usage(**{name: value for name, value in state.usage.items() if value is not None})
+        if state.usage.get("cost_usd") is None:
+            usage.unpriced_calls = usage.model_calls
+        return await self._context.spend(usage)
+
     async def _follow(self, state: _State) -> _State:
         async with anyio.create_task_group() as tasks:
             while state.status in ("running", "needs_approval", "needs_input"):
+                # Inner runs that work side by side were each given the whole of what remained.
+                if limit := await self._spend(state):
+                    state, self._limit = await self._step("cancel", run_id=state.run_id), limit
+                    break
                 for item in [*state.approvals, *state.requests]:
                     if item.id not in self._passed_up:
                         self._passed_up.add(item.id)
@@ -109,7 +128,7 @@ class InnerRun:
 
     async def _pass_up(self, run_id: str, item: _Pending, is_approval: bool) -> None:
         refusals = self._refusals.setdefault(item.id, [])
-        name, fields = f"{item.id}-{len(refusals)}", item.model_extra or {}
+        name, fields = f"{run_id}/{item.id}-{len(refusals)}", item.model_extra or {}
         if is_approval:
             origin = f"From run {run_id} on the chained server {self._server!r}."
             note = " ".join(filter(None, [*refusals[-1:], origin, fields.get("cut"), fields.get("note")]))
@@ -123,7 +142,7 @@ class InnerRun:
         self._sending += 1
         try:
             # The outer run may suspend now, for its other questions. This answer should still arrive.
-            with anyio.move_on_after(POLL_SECONDS, shield=True) as grace:
+            with anyio.move_on_after(GRACE_SECONDS, shield=True) as grace:
                 await self._step(tool, run_id=run_id, wait_seconds=0, **reply)
             if grace.cancelled_caught:
                 await self._step(tool, run_id=run_id, wait_seconds=0, **reply)
@@ -161,23 +180,24 @@ class InnerRun:
         return reply.structured_content
 
     async def _result(self, state: _State) -> ToolResult:
-        usage = Usage(**{name: value for name, value in state.usage.items() if value is not None})
-        if state.usage.get("cost_usd") is None:
-            usage.unpriced_calls = usage.model_calls
+        await self._spend(state)
+        if self._limit and state.status == "cancelled":
+            stopped = f"Run {state.run_id} on {self._server!r} was stopped. {self._limit.reason}"
+            return ToolResult(text=stopped, is_error=True, gaps=[self._limit])
         gaps = [gap.model_copy(update={"reason": f"On {self._server}: {gap.reason}"}) for gap in state.gaps]
         reason = (state.error or {}).get("message") or ("Its verifier rejected it." if state.verified is False else "")
         outcome = f"Run {state.run_id} on {self._server!r} is {state.status}. {reason}".strip()
         if state.status == "interrupted":
             outcome += " Once that is mended there, its solve with this run_id goes on."
         if state.status not in ("completed", "partial"):
-            return ToolResult(text=outcome, is_error=True, gaps=gaps, usage=usage)
+            return ToolResult(text=outcome, is_error=True, gaps=gaps)
         if state.status == "partial" and not gaps:
             gaps = [Gap(node_id="0", goal=f"Run {state.run_id}", code="partial", reason=outcome)]
         text = await self._whole_answer(state)
         files = state.artifacts[1:] if state.answer else state.artifacts  # The first is the answer again.
         if names := [await self._fetch(state.run_id, artifact) for artifact in files[:MAX_ARTIFACTS]]:
             text += f"\n\nFiles: {', '.join(names)}"
-        return ToolResult(text=text, data=state.data, gaps=gaps, sources=state.sources, usage=usage)
+        return ToolResult(text=text, data=state.data, gaps=gaps, sources=state.sources)
 
     async def _whole_answer(self, state: _State) -> str:
         if "[Cut here." not in (state.answer or "")[-200:]:
