@@ -110,8 +110,11 @@ class Wiring:
             changed = (home() / "mcp.json").stat().st_mtime_ns
         key = json.dumps([changed, {name: policy.model_dump() for name, policy in settings.servers.items()}])
         if key not in self._toolkits:
-            self._toolkits[key] = load_servers(home(), settings.servers, self._tasks)
+            self._toolkits[key] = load_servers(home(), settings.servers, self._tasks, self._built())
         return {toolkit.name: toolkit for toolkit in (*found, *self._toolkits[key])}
+
+    def _built(self) -> list[Toolkit]:
+        return list({id(toolkit): toolkit for group in self._toolkits.values() for toolkit in group}.values())
 
     def warm_up(self, settings: Settings) -> None:
         """Load LiteLLM in the background, if a provider is set, once the host has had time to list the tools."""
@@ -129,7 +132,7 @@ class Wiring:
         with anyio.move_on_after(CLOSE_SECONDS, shield=True):
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(close_connections)
-                for toolkit in (toolkit for group in self._toolkits.values() for toolkit in group):
+                for toolkit in self._built():
                     tasks.start_soon(toolkit.aclose)
 
 

@@ -178,3 +178,12 @@ async def test_no_process_is_left_behind(home, ending):
             os.kill(parent_of(pids[0]), ending)
             await until(lambda: not any(map(is_running, pids)))
     await until(lambda: not any(map(is_running, pids)))
+
+
+async def test_an_edit_of_mcp_json_restarts_only_the_servers_that_it_changes(home, tmp_path):
+    same, changed = tmp_path / "same", tmp_path / "changed"
+    async with inside() as host:
+        for description in ("before", "after"):
+            set_up(home, a=legacy(f"--starts={same}"), b=legacy(f"--starts={changed}", description=description))
+            await host.describe()
+    assert [len(starts.read_text().split()) for starts in (same, changed)] == [1, 2]

@@ -22,8 +22,13 @@ class Unusable(Toolkit):
         raise ToolError(self._reason)
 
 
-def load_servers(home: Path, policies: Mapping[str, Policy], tasks: TaskGroup) -> list[Toolkit]:
-    """A toolkit for each server in the home's mcp.json. Nothing starts, and no fault is raised, before first use."""
+def load_servers(
+    home: Path, policies: Mapping[str, Policy], tasks: TaskGroup, earlier: Sequence[Toolkit] = ()
+) -> list[Toolkit]:
+    """A toolkit for each server in the home's mcp.json. Nothing starts, and no fault is raised, before first use.
+
+    An `earlier` one whose entry has not changed is kept, with its process and whatever state that holds.
+    """
     try:
         written = read_entries(home)
     except RomaError as error:
@@ -38,7 +43,8 @@ def load_servers(home: Path, policies: Mapping[str, Policy], tasks: TaskGroup) -
         if entry:
             from roma_toolkits.servers.toolkit import Server
 
-            toolkits.append(Server(entry, tasks))
+            same = (kit for kit in earlier if isinstance(kit, Server) and kit.entry == entry)
+            toolkits.append(next(same, None) or Server(entry, tasks))
     return toolkits + [
         Unusable(name, f"roma.toml has [servers.{name}], but {_not_listed(name, written)} Rename or remove the table.")
         for name in policies

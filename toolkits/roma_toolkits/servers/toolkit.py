@@ -25,7 +25,7 @@ class Server(Toolkit):
     def __init__(self, entry: Entry, tasks: TaskGroup) -> None:
         description = entry.launch.description or f"The MCP server {entry.name}."
         super().__init__(entry.name, description, secrets=entry.secrets)
-        self._policy = entry.policy
+        self.entry = entry
         self._connection = Connection(entry, tasks)
         self._slots = anyio.Semaphore(entry.policy.max_concurrency)
         self._listed: list[types.Tool] | None = None
@@ -60,7 +60,7 @@ class Server(Toolkit):
             taken = {tool.name for tool in tools}
             for tool in (Tool.of(self.list_resources), Tool.of(self.read_resource)):
                 tools.append(replace(tool, name=f"mcp_{tool.name}") if tool.name in taken else tool)
-        policy = self._policy
+        policy = self.entry.policy
         allowed = [
             replace(
                 tool,
