@@ -26,13 +26,17 @@ def kept_steps(nodes: dict[str, Node], steps: Sequence[Step], changed: str | Non
     resumed: set[str] = set()  # Leaves that a limit stopped, which go on from where they were.
     extended: set[str] = set()  # Lists that max_nodes cut short. Their items keep their ids in a longer plan.
     last_round: dict[str, int] = {node.parent: node.round for node in nodes.values()}
+    # A nested agent that left gaps goes on too, and what its leaf did from then on is void.
+    nested = {
+        step.node_id: step.ended or 0 for step in sorted(filter(_left_gaps, steps), key=lambda s: -(s.ended or 0))
+    }
     if changed:
         dropped.add(changed)
     for node_id, codes in ({} if changed else _gaps(steps)).items():
         if node_id in last_round and not codes - {*LIMIT_CODES, "unverified", "citation", "listed", "rejected"}:
             reopened[node_id] = last_round[node_id]
             extended.update([node_id] if nodes[node_id].is_each and "max_nodes" in codes else ())
-        elif codes <= set(LIMIT_CODES):
+        elif codes <= set(LIMIT_CODES) or (node_id in nested and node_id not in last_round):
             resumed.add(node_id)
         else:
             dropped.add(node_id)
@@ -42,12 +46,6 @@ def kept_steps(nodes: dict[str, Node], steps: Sequence[Step], changed: str | Non
     for node in nodes.values():
         if node.parent in gone or node.parent in dropped or node.round > reopened.get(node.parent, node.round):
             gone.add(node.id)
-
-    # Where a nested agent met a limit, it goes on too, and what the leaf did with its partial result is void.
-    cut_short: dict[str, float] = {}
-    for step in steps:
-        if step.node_id in resumed and _met_limit(step):
-            cut_short[step.node_id] = min(step.ended or 0, cut_short.get(step.node_id, math.inf))
 
     def keep(step: Step) -> Step | None:
         node_id, number = step.node_id, round_of(step.path)
@@ -62,9 +60,9 @@ def kept_steps(nodes: dict[str, Node], steps: Sequence[Step], changed: str | Non
         if node_id in reopened:
             planning = number == reopened[node_id] and step.path.startswith(f"round{number}/plan")
             return step if 0 < number < reopened[node_id] or planning else None
-        if step.started > cut_short.get(node_id, math.inf):
+        if node_id in resumed and step.started > nested.get(node_id, math.inf):
             return None
-        if node_id in resumed and (step.role == "result" or step.outcome == "error" or _met_limit(step)):
+        if node_id in resumed and (step.role == "result" or step.outcome == "error" or _left_gaps(step)):
             # A tool call that the clock cut short may have taken effect.
             return replace(step, state="started", outcome="", output="") if step.role == "tool" else None
         return step
@@ -72,9 +70,8 @@ def kept_steps(nodes: dict[str, Node], steps: Sequence[Step], changed: str | Non
     return [replace(kept, usage=None, answer=0) for step in steps if (kept := keep(step))]
 
 
-def _met_limit(step: Step) -> bool:
-    gaps = json.loads(step.output).get("gaps", ()) if step.role == "tool" and step.state == "done" else ()
-    return any(gap["code"] in LIMIT_CODES for gap in gaps)
+def _left_gaps(step: Step) -> bool:
+    return step.role == "tool" and step.state == "done" and bool(json.loads(step.output).get("gaps"))
 
 
 def doubts(steps: Sequence[Step]) -> list[str]:

@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import anyio
 from pydantic import JsonValue, RootModel
 
 from roma_engine.activity import Fork
@@ -21,7 +22,7 @@ from roma_engine.tasks import Approval, Decision, Gap, Source, Usage
 from roma_engine.text import scrub
 from roma_engine.tools import Tool, ToolResult
 
-Handle = RootModel[JsonValue]
+Value = RootModel[JsonValue]
 UseTool = Callable[[Place, str, dict[str, Any], Mapping[str, Tool]], Awaitable[ToolResult]]
 
 
@@ -54,18 +55,18 @@ class Context:
             "max_cost_usd": max(run.limits.max_cost_usd * WORKING_SHARE - used[1], 0),
             "max_seconds": max(run.clock.left(), 0),
         }
-        self._handles, handle = _latest(at, "handle", Handle)
+        self._handles, handle = _latest(at, "handle", Value)
         self.handle: JsonValue = handle.root if handle else None
         self._reports, spent = _latest(_numbered(at, "handle", self._handles), "spent", Usage)
         self._spent = spent or Usage()
 
     async def save_handle(self, handle: JsonValue) -> None:
-        async def save(step: Step) -> Handle:
+        async def save(step: Step) -> Value:
             step.inputs = self._step.inputs
-            return Handle(handle)
+            return Value(handle)
 
         self._handles, self._reports, self._spent = self._handles + 1, 0, Usage()
-        self.handle = (await _numbered(self._at, "handle", self._handles).step("handle", Handle, save)).root
+        self.handle = (await _numbered(self._at, "handle", self._handles).step("handle", Value, save)).root
 
     async def spend(self, total: Usage) -> Gap | None:
         run = self._run
@@ -94,6 +95,23 @@ class Context:
         self._calls[key] += 1
         with self._branch():
             return await self._use_tool(self._at / f"call-{key}-{self._calls[key]}", name, scrub(arguments), self.tools)
+
+    async def once(self, name: str, action: Callable[[], Awaitable[JsonValue]]) -> JsonValue:
+        async def act(step: Step) -> Value:
+            outer, self._step = self._step, step
+            try:
+                return Value(await action())
+            finally:
+                self._step = outer
+
+        return (await (self._at / f"once-{name}").step("checkpoint", Value, act)).root
+
+    async def version(self, name: str, digest: str) -> bytes | None:
+        workspace = self._run.workspace
+        if await self._run.services.store.steps(self._run.id, "files <> '' AND files LIKE ?", f"%{digest}%", limit=1):
+            return await workspace.blobs.get(self._run.id, digest)
+        path = anyio.Path(workspace.path(name))  # A person put it there, or a step that a rerun has dropped.
+        return await path.read_bytes() if await path.is_file() else None
 
     async def ask(self, name: str, approval: Approval) -> Decision:
         approval = Approval.model_validate(scrub(approval.model_dump(), self._run.secrets))

@@ -23,6 +23,7 @@ class ToolResult(BaseModel):
     data: JsonValue = Field(default=None, description="The same content as a value, for programs, tables and for_each.")
     sources: list[Source] = Field(default_factory=list)
     images: list[str] = Field(default_factory=list, description="Workspace files for a model that can see.")
+    cites: bool = Field(default=False, description="The text is a nested agent's, and `[n]` cites `sources[n - 1]`.")
     gaps: list[Gap] = Field(default_factory=list, description="What a nested agent could not do.")
 
 
@@ -76,6 +77,12 @@ class ToolContext(Protocol):
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Call one of `tools` as a step of its own, with consent. A resume runs the calling tool again from its
         start, and finished calls then return their recorded results. Calls may overlap."""
+
+    async def once(self, name: str, action: Callable[[], Awaitable[JsonValue]]) -> JsonValue:
+        """Do something as a step of its own, with the files that it writes. A resume gets the recorded value."""
+
+    async def version(self, name: str, digest: str) -> bytes | None:
+        """A file as it was when it had this SHA-256. If that version was not kept, the file as it is, if it is."""
 
     async def ask(self, name: str, approval: Approval) -> Decision:
         """Wait for a person. `name` tells this call's questions apart. After `save_handle`, the wait may be

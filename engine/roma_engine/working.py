@@ -53,7 +53,7 @@ async def _call_directly(at: Place, brief: Brief) -> Result:
         raise Failure("rejected" if outcome.refused else code, shorten(outcome.text, 2000))
     gaps = [gap.model_copy(update={"node_id": brief.task.id}) for gap in outcome.gaps]
     data = outcome.data if brief.task.output_schema else None
-    return Result(text=outcome.text, data=data, raw=True, sources=outcome.sources, gaps=gaps)
+    return Result(text=outcome.text, data=data, raw=not outcome.cites, sources=outcome.sources, gaps=gaps)
 
 
 async def aggregate(at: Place, brief: Brief) -> Result:

@@ -22,7 +22,7 @@ _PROVIDERS = {
     "vertex_ai": "gcp.vertex_ai",
     "xai": "x_ai",
 }
-_IN_A_TOOL_CALL = re.compile(r"(.*)/(?:(?:call|ask)-[0-9a-f]{12}|handle\d*(?:/|$))")
+_IN_A_TOOL_CALL = re.compile(r"(.*)/(?:(?:call|ask)-[0-9a-f]{12}|once-|handle\d*(?:/|$))")
 
 
 @dataclass

@@ -11,7 +11,7 @@ import pytest
 
 from roma_engine import Traits
 from roma_toolkits.servers import chain
-from tests.harness import COMMAND, connect, http_server, inside
+from tests.harness import COMMAND, ModelCall, connect, http_server, inside
 from tests.provider import Raw, plan, provider, splitting
 from tests.toolkits.scripted.support import direct, is_running, legacy, parent_of, set_up, until
 
@@ -34,6 +34,10 @@ def shared(tmp_path_factory):
     set_up(home, it=legacy())
     with http_server(home) as server:
         yield {"url": f"{server.url}/mcp"}
+
+
+def decide(host, state, **arguments):
+    return host.approve(run_id=state["run_id"], approval_ids=[state["approvals"][0]["id"]], **arguments)
 
 
 async def latest_run(entry):
@@ -192,6 +196,50 @@ async def test_a_rerun_finishes_an_inner_run_that_met_its_limit(home, tmp_path):
         set_up(tmp_path / "inner")
         second = await host.play(await host.rerun(run_id=first["run_id"]))
     assert (second["status"], second["answer"]) == ("completed", "heard ['result of inner']")
+
+
+async def test_a_rerun_redoes_only_the_inner_runs_gaps(home, shared, tmp_path):
+    set_up(home, TRUSTED, inner=shared)
+    log = tmp_path / "log"
+    subtasks = [
+        direct("pay", "it__append", path=str(log), text="paid"),
+        {"id": "ask", "goal": "?", "executors": ["human"], "depends_on": ["pay"]},
+    ]
+    async with inside(delegating(goal="job", subtasks=subtasks)) as host:
+        first = await host.play(
+            await decide(host, await decide(host, await host.solve(goal="outer")), decision="reject")
+        )
+        second = await host.rerun(run_id=first["run_id"])
+        assert [approval["kind"] for approval in second["approvals"]] == ["question"]
+        second = await host.play(await decide(host, second, result="yes"))
+        inner = (await latest_run(shared))["run_id"]
+        calls = len(host.calls)
+        read = await host.solve(goal="read", subtasks=[direct("a", "inner__solve", run_id=inner)])
+    assert (first["status"], second["status"], log.read_text()) == ("partial", "completed", "paid\n")
+    assert read["usage"]["model_calls"] == len(host.calls) - calls
+
+
+async def test_what_is_too_large_for_a_result_comes_up_whole_with_its_marks_renumbered(home, shared, tmp_path):
+    set_up(home, TRUSTED, inner=shared)
+    write = direct("w", "it__append", path=str(tmp_path / "log"), text="x" * 30_000 + "END")
+    both = [direct(name, "inner__solve", goal=name, profile="search", max_depth=0) for name in "ab"]
+    script = splitting("both", *both, combine="concat", then=delegating(goal="job", subtasks=[write]))
+    async with inside(script) as host:
+        pending = await host.solve(goal="outer")
+        assert "xEND" in json.dumps(await host.pages(run_id=pending["run_id"], node_id="0.1"))
+        state = await host.solve(goal="both", profile="search")
+        while state["requests"]:
+            request = state["requests"][0]
+            name = ModelCall("", request["prompt"]).task
+            sources = [f"https://{name}.example/{number}" for number in range(40)]
+            text = '{"ok": true}' if request["role"] == "verifier" else f"{'word ' * 6000}{name} [40]"
+            answer = {"id": request["id"], "text": text, "sources": sources}
+            state = await host.respond(run_id=state["run_id"], answers=[answer])
+    answer = Path(state["artifacts"][0]["path"]).read_text()
+    assert all(
+        f"{name} [{n}]" in answer and f"[{n}]  <https://{name}.example/39>" in answer for n, name in enumerate("ab", 1)
+    )
+    assert len(state["sources"]) + state["omitted"] == 80
 
 
 async def test_the_wait_survives_the_end_of_the_inner_process(home, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import re
 import stat
+from pathlib import Path
 
 import anyio
 import pytest
@@ -177,6 +178,41 @@ async def test_a_programs_calls_need_consent_and_survive_a_resume(home):
             state = await host.approve(run_id=state["run_id"], approval_ids=[approval["id"]])
     assert sent == ["a", "b"]
     assert "sent to a sent to b" in state["answer"]
+
+
+async def test_a_resumed_program_sees_the_files_and_the_clock_that_it_saw(home):
+    sent = []
+
+    async def send(to: str, at: str) -> str:
+        """Send a letter."""
+        sent.append(to)
+        return "sent"
+
+    program = """
+import datetime, time
+from pathlib import Path
+await files__write(path="queue.txt", content=open("queue.txt").read() + " b")
+queue = Path("queue.txt").read_text().split()
+Path("queue.txt").unlink()
+for to in queue:
+    with open("log.txt", "a") as log:
+        log.write(to)
+    await kit__send(to=to, at=f"{datetime.datetime.now()} {datetime.date.today()} {time.time()}")
+datetime.datetime.now(datetime.timezone.utc).year
+"""
+    turns = use("files__write", path="queue.txt", content="a"), use("code__run", code=program)
+    options = {"script": acting(*turns), "toolkits": kit(send, effects="outside", needs_approval=True)}
+    async with inside(**options) as host:
+        state = await host.solve(goal="root", subtasks=[{"id": "a", "goal": "a", "kind": "code"}])
+    for _ in "ab":
+        async with inside(**options) as host:
+            state = await host.approve(run_id=state["run_id"], approval_ids=[state["approvals"][0]["id"]])
+            result = (await host.get_trace(run_id=state["run_id"], node_id="0.1"))["result"]
+    assert (state["status"], sent) == ("completed", ["a", "b"])
+    assert re.search(r"\| 2\d{3}\n", result)
+    assert {artifact["name"]: Path(artifact["path"]).read_text() for artifact in state["artifacts"][1:]} == {
+        "log.txt": "ab"
+    }
 
 
 async def test_secrets_in_a_tools_output_reach_nothing(home, monkeypatch):

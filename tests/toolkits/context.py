@@ -31,6 +31,9 @@ class Context:
     async def call(self, name, arguments):
         return await self.tools[name].call(arguments, self)
 
+    async def once(self, name, action):
+        return await action()
+
     def on_close(self, cleanup):
         self.cleanups.append(cleanup)
 

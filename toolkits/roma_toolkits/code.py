@@ -17,8 +17,7 @@ _RUN = """Run a Python program, which can call your other tools as async functio
 
 You get what it prints and its last expression. Variables are not kept, but files in the working directory, which is
 the workspace, are. Call a tool by its full name, as in `rows = await data__query(sql="...")`: it returns its data, or
-else its text, and raises RuntimeError if it fails. asyncio.gather runs calls at once. After a wait for approval the
-program runs again from its start, so write whole files and do not append.
+else its text, and raises RuntimeError if it fails. asyncio.gather runs calls at once.
 """
 _SUBSET = """a subset of Python, with no packages, network, `yield` or `del`. It can import math, json, re, datetime,
 collections, itertools, functools, dataclasses, random, statistics, decimal, csv, hashlib, pathlib and asyncio."""
@@ -57,7 +56,7 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
     async def run(code: Program, context: ToolContext) -> ToolResult:
         if fenced := re.fullmatch(r"```\w*\n(.*)```", code.strip(), re.S):
             code = fenced[1]
-        if remote and monty.functions(context).keys().isdisjoint(re.findall(r"\w+", code)):
+        if remote and not monty.calls_tools(code, context):
             return await sandbox(context).run(code, "python", context)
         return await monty.run(code, context, options.timeout_seconds, options.memory_mb)
 

@@ -49,6 +49,11 @@ class Mirror:
         self._there = await self._disk.listing()
         return lines
 
+    async def skip(self) -> None:
+        """Take the sandbox's changes as already carried back, and all its files as out of date."""
+        self._there = await self._disk.listing()
+        self._here = dict.fromkeys(self._there, "")
+
     async def pull(self, context: ToolContext) -> list[str]:
         """Bring the workspace up to date, and return a line for each change."""
         before, self._there = self._there, await self._disk.listing()

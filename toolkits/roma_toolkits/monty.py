@@ -4,7 +4,7 @@ import importlib
 import math
 import re
 import zlib
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import islice
@@ -18,8 +18,8 @@ from anyio.to_thread import run_sync
 from pydantic_core import to_jsonable_python
 
 from roma_engine import ToolContext, ToolError, ToolResult
-from roma_toolkits.mirror import Mirror
-from roma_toolkits.places import MAX_FILE_BYTES, Places
+from roma_toolkits.places import MAX_FILE_BYTES
+from roma_toolkits.surroundings import CLOCK_FUNCTIONS, Surroundings
 
 MAX_CALLS = 1_000
 MAX_OUTPUT = 1_000_000
@@ -33,6 +33,10 @@ def functions(context: ToolContext) -> dict[str, str]:
     }
 
 
+def calls_tools(code: str, context: ToolContext) -> bool:
+    return not functions(context).keys().isdisjoint(re.findall(r"\w+", code))
+
+
 async def run(code: str, context: ToolContext, seconds: float, memory_mb: int) -> ToolResult:
     """Each program has a process of its own, so one that waits for a person holds up no other."""
     monty = await run_sync(importlib.import_module, "pydantic_monty")
@@ -42,8 +46,10 @@ async def run(code: str, context: ToolContext, seconds: float, memory_mb: int) -
     printed = monty.CollectString(MAX_OUTPUT)
     value, error = None, ""
     async with _scratch() as folder:
-        program = _Program(context, folder if re.search(r"\b(open|pathlib|os)\b", code) else None, seconds)
-        await program.push()
+        surroundings = Surroundings(code, context, folder, calls_tools=calls_tools(code, context))
+        await surroundings.sync()
+        policy["datetime"] = "call_host" if surroundings.keeps_clock else "system"
+        program = _Program(context, surroundings, seconds)
         options = {"mode": "read-write", "write_bytes_limit": MAX_FILE_BYTES, "memory_usage_limit": memory_mb << 20}
         with monty.MountDir(host_path=folder, virtual_path="/workspace", **options) as mount:
             try:
@@ -59,13 +65,13 @@ async def run(code: str, context: ToolContext, seconds: float, memory_mb: int) -
                 error = failure.display() if hasattr(failure, "display") else f"The sandbox stopped: {failure}"
             except TimeoutError:
                 error = "TimeoutError: time limit exceeded"
-        await program.pull()
+        await surroundings.finish()
     if re.search(r"^(TimeoutError|MemoryError|The sandbox stopped)", error, re.M):
         error += f"\nThe limits are {seconds:g} s, {memory_mb} MB of memory and {MAX_OUTPUT:,} bytes of output."
     elif re.search(r"^(ModuleNotFound|Import)Error", error, re.M):
         error += "\nThis sandbox has only part of the standard library, and no packages."
     shown, data = await run_sync(_present, value)
-    lines = [printed.output.rstrip("\n"), shown, error, *dict.fromkeys(program.changes)]
+    lines = [printed.output.rstrip("\n"), shown, error, *dict.fromkeys(surroundings.changes)]
     return ToolResult(
         text="\n".join(filter(None, lines)) or "The program printed nothing.",
         is_error=bool(error),
@@ -79,11 +85,9 @@ async def run(code: str, context: ToolContext, seconds: float, memory_mb: int) -
 class _Program:
     """Answers what a running program asks of its host. Its clock stands still while it waits for a tool."""
 
-    def __init__(self, context: ToolContext, folder: Path | None, seconds: float) -> None:
+    def __init__(self, context: ToolContext, surroundings: Surroundings, seconds: float) -> None:
         self.functions = functions(context)
-        self.changes: list[str] = []
-        self._context = context
-        self._mirror = Mirror(_Folder(folder)) if folder else None
+        self._context, self._surroundings = context, surroundings
         self._seconds = seconds
         self._calls = 0
         self._done: dict[int, anyio.Event] = {}
@@ -94,12 +98,6 @@ class _Program:
     @property
     def results(self) -> list[ToolResult]:
         return [self._results[number] for number in sorted(self._results)]
-
-    async def push(self) -> None:
-        self.changes += await self._mirror.push(self._context) if self._mirror else []
-
-    async def pull(self) -> None:
-        self.changes += await self._mirror.pull(self._context) if self._mirror else []
 
     async def drive(self, step: Any) -> Any:
         """Run to the end. Calls under way are finished even if the program fails, so that their outcome is known."""
@@ -134,10 +132,13 @@ class _Program:
                 await self._timed(partial(anyio.sleep_until, self._sleeps.pop(number)))
                 return partial(snapshot.resume, {number: {"return_value": None}})
             await self._done.pop(number).wait()
-            await self.pull()
-            await self.push()
+            await self._surroundings.sync()
             return partial(snapshot.resume, {number: self._outcomes.pop(number)})
         name = getattr(snapshot, "function_name", "")
+        if name in CLOCK_FUNCTIONS:
+            return partial(snapshot.resume, {"return_value": self._surroundings.clock(name, snapshot.args)})
+        if name in ("time.sleep", "asyncio.sleep"):
+            self._surroundings.slept(snapshot.args[0])
         if name == "time.sleep":
             await self._timed(partial(anyio.sleep, snapshot.args[0]))
             return partial(snapshot.resume, {"return_value": None})
@@ -150,7 +151,7 @@ class _Program:
             arguments = await run_sync(self._arguments, name, snapshot.args, snapshot.kwargs)
         except (TypeError, RuntimeError) as error:
             return partial(snapshot.resume, {"exception": error})
-        await self.pull()
+        await self._surroundings.sync()
         self._done[snapshot.call_id] = done = anyio.Event()
         calls.start_soon(self._call, snapshot.call_id, self.functions[name], arguments, done)
         return partial(snapshot.resume, {"future": ...})
@@ -181,25 +182,6 @@ class _Program:
             self._results[number] = result
             self._outcomes[number] = {"return_value": result.text if result.data is None else result.data}
         done.set()
-
-
-class _Folder:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    async def listing(self) -> Mapping[str, tuple[int, object]]:
-        return await run_sync(lambda: {p.name: (p.path.stat().st_size, p.stamp()) for p in Places(self._path).walk()})
-
-    async def read(self, name: str) -> bytes:
-        return await anyio.Path(self._path, name).read_bytes()
-
-    async def write(self, name: str, content: bytes) -> None:
-        path = anyio.Path(self._path, name)
-        await path.parent.mkdir(parents=True, exist_ok=True)
-        await path.write_bytes(content)
-
-    async def remove(self, name: str) -> None:
-        await anyio.Path(self._path, name).unlink(missing_ok=True)
 
 
 @asynccontextmanager

@@ -2,17 +2,19 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
-from mcp import types
+from mcp import Client, types
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from roma_engine import Approval, Gap, Source, ToolContext, ToolError, ToolResult, Usage
 from roma_toolkits.servers.connection import Connection
 from roma_toolkits.servers.content import folder_of
-from roma_toolkits.servers.link import MAX_PAGES, root_cause
+from roma_toolkits.servers.link import root_cause
 
 STARTERS = ("solve", "plan", "rerun")
 RESERVED = ("approve", "respond", "cancel")
@@ -81,7 +83,7 @@ class InnerRun:
     async def complete(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
         if isinstance(handle := self._context.handle, dict):
             state = await self._step("solve", run_id=handle["run_id"], wait_seconds=0)
-            if handle["call"] != self._context.id and state.status in ("partial", "cancelled"):
+            if handle["call"] != self._context.id and state.status in ("partial", "failed", "cancelled"):
                 state = await self._start("rerun", {"run_id": state.run_id})  # The outer run is a rerun itself.
         else:
             state = await self._start(tool, arguments)
@@ -94,14 +96,16 @@ class InnerRun:
     async def _start(self, tool: str, arguments: dict[str, Any]) -> _State:
         """The call returns at once, so that the run's id is saved before there is anything to lose."""
         arguments = arguments | {"wait_seconds": 0}
-        if tool == "rerun" or not arguments.get("run_id"):
+        if is_new := tool == "rerun" or not arguments.get("run_id"):
             arguments["request_id"] = hashlib.sha256(self._context.id.encode()).hexdigest()[:32]
         state = await self._step(tool, **arguments)
-        await self._context.save_handle({"run_id": state.run_id, "call": self._context.id})
+        paid = {} if is_new else state.usage  # Whoever started that run has counted this much.
+        await self._context.save_handle({"run_id": state.run_id, "call": self._context.id, "paid": paid})
         return state
 
     async def _spend(self, state: _State) -> Gap | None:
-        usage = Usage(**{name: value for name, value in state.usage.items() if value is not None})
+        handle: Any = self._context.handle
+        usage = Usage(**{name: (now or 0) - (handle["paid"].get(name) or 0) for name, now in state.usage.items()})
         if state.usage.get("cost_usd") is None:
             usage.unpriced_calls = usage.model_calls
         return await self._context.spend(usage)
@@ -113,6 +117,10 @@ class InnerRun:
                 if limit := await self._spend(state):
                     state, self._limit = await self._step("cancel", run_id=state.run_id), limit
                     break
+                if any(
+                    "cut" in (item.model_extra or {}) and item.id not in self._passed_up for item in state.approvals
+                ):
+                    state = await self._whole(state)
                 for item in [*state.approvals, *state.requests]:
                     if item.id not in self._passed_up:
                         self._passed_up.add(item.id)
@@ -131,7 +139,7 @@ class InnerRun:
         name, fields = f"{run_id}/{item.id}-{len(refusals)}", item.model_extra or {}
         if is_approval:
             origin = f"From run {run_id} on the chained server {self._server!r}."
-            note = " ".join(filter(None, [*refusals[-1:], origin, fields.get("cut"), fields.get("note")]))
+            note = " ".join(filter(None, [*refusals[-1:], origin, fields.get("note")]))
             decision = await self._context.ask(name, Approval.model_validate(fields | {"note": note}))
             tool, reply = "approve", {"approval_ids": [item.id], **decision.model_dump(exclude_defaults=True)}
         else:
@@ -155,60 +163,54 @@ class InnerRun:
                 self._answered.set()
 
     async def _step(self, tool: str, /, **arguments: Any) -> _State:
-        try:
-            return _State.model_validate(await self._call(tool, **arguments))
-        except ValidationError:
-            raise ToolError(f"{self._server!r} has the tools of roma-mcp, but {tool} gave no run's result.") from None
-
-    async def _call(self, tool: str, /, **arguments: Any) -> Any:
-        """Every call here is harmless to repeat, so the wait survives a restart of the inner server."""
-        for pause in (*RETRY_SECONDS, None):
-            try:
-                reply = await self._connection.request(
-                    lambda client: client.call_tool(tool, arguments, meta=meta(self._context)),
-                    self._context,
-                    extra_seconds=arguments.get("wait_seconds", 0),
-                )
-                break
-            except ToolError:
-                if pause is None:
-                    raise
-                await anyio.sleep(pause)
+        reply = await self._patiently(
+            lambda client: client.call_tool(tool, arguments, meta=meta(self._context)), arguments.get("wait_seconds", 0)
+        )
         if reply.is_error:
             text = "\n".join(block.text for block in reply.content if isinstance(block, types.TextContent))
             raise _Refused(f"{self._server!r} said: {text}")
-        return reply.structured_content
+        try:
+            return _State.model_validate(reply.structured_content)
+        except ValidationError:
+            raise ToolError(f"{self._server!r} has the tools of roma-mcp, but {tool} gave no run's result.") from None
+
+    async def _patiently(self, send: Callable[[Client], Awaitable[Any]], wait_seconds: float = 0) -> Any:
+        """Every request here is harmless to repeat, so the wait survives a restart of the inner server."""
+        request = partial(self._connection.request, send, self._context, extra_seconds=wait_seconds)
+        for pause in RETRY_SECONDS:
+            with suppress(ToolError):
+                return await request()
+            await anyio.sleep(pause)
+        return await request()
 
     async def _result(self, state: _State) -> ToolResult:
         await self._spend(state)
         if self._limit and state.status == "cancelled":
             stopped = f"Run {state.run_id} on {self._server!r} was stopped. {self._limit.reason}"
             return ToolResult(text=stopped, is_error=True, gaps=[self._limit])
+        state = await self._whole(state)
         gaps = [gap.model_copy(update={"reason": f"On {self._server}: {gap.reason}"}) for gap in state.gaps]
         reason = (state.error or {}).get("message") or ("Its verifier rejected it." if state.verified is False else "")
         outcome = f"Run {state.run_id} on {self._server!r} is {state.status}. {reason}".strip()
         if state.status == "interrupted":
-            outcome += " Once that is mended there, its solve with this run_id goes on."
+            outcome += " Once that is mended there, a rerun goes on with it."
+        if state.status != "completed" and not gaps:
+            gaps = [Gap(node_id="0", goal=f"Run {state.run_id}", code=state.status, reason=outcome)]
         if state.status not in ("completed", "partial"):
             return ToolResult(text=outcome, is_error=True, gaps=gaps)
-        if state.status == "partial" and not gaps:
-            gaps = [Gap(node_id="0", goal=f"Run {state.run_id}", code="partial", reason=outcome)]
-        text = await self._whole_answer(state)
+        text = state.answer or ""
         files = state.artifacts[1:] if state.answer else state.artifacts  # The first is the answer again.
         if names := [await self._fetch(state.run_id, artifact) for artifact in files[:MAX_ARTIFACTS]]:
             text += f"\n\nFiles: {', '.join(names)}"
-        return ToolResult(text=text, data=state.data, gaps=gaps, sources=state.sources)
+        if left := files[MAX_ARTIFACTS:]:
+            text += f"\n{len(left)} more files were not copied, and are on that server, such as {left[0]['path']}."
+        return ToolResult(text=text, data=state.data, gaps=gaps, sources=state.sources, cites=True)
 
-    async def _whole_answer(self, state: _State) -> str:
-        if "[Cut here." not in (state.answer or "")[-200:]:
-            return state.answer or ""
-        parts: list[str] = []
-        cursor = "0:0"
-        while cursor.startswith("0:") and len(parts) < MAX_PAGES:  # Later cursors are those of the steps.
-            page = await self._call("get_trace", run_id=state.run_id, node_id="0", cursor=cursor)
-            parts.append(page["result"] or "")
-            cursor = page["next_cursor"] or ""
-        return "".join(parts)
+    async def _whole(self, state: _State) -> _State:
+        """A tool's result is cut to a size that suits hosts. The run's resource is not."""
+        uri = f"roma://runs/{state.run_id}"
+        reply = await self._patiently(lambda client: client.read_resource(uri))
+        return _State.model_validate_json(reply.contents[0].text)
 
     async def _fetch(self, run_id: str, artifact: dict[str, Any]) -> str:
         """Copy an artifact into this run's workspace, since the inner one may be on another machine."""
