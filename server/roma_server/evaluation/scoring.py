@@ -15,7 +15,16 @@ Z = NormalDist().inv_cdf(0.975)
 _FINAL_LINE = re.compile(r"final answer[*_ ]{0,4}[:：][*_\s]*(.+)", re.IGNORECASE)
 _MARK = re.compile(r" ?\[(?:\?|\d{1,3}(?: ?[,–-] ?\d{1,3})*)\](?!\()")
 # Punctuation goes, but for what changes the meaning: 3.5 is not 35, -4 is not 4, and C++ is not C.
-_PUNCTUATION = re.compile(r"((?<=\d)[./](?=\d)|(?<!\w)-(?=\d)|(?<=[a-z])[+#]+(?!\w))|[^\w\s]|_")
+_PUNCTUATION = re.compile(
+    r"((?<=\d)[-./:](?=\d)|(?<=\de)-(?=\d)|(?<!\w)-(?=[$€£¥₹]?\d)|(?<=[a-z])[+#]+(?!\w))|[^\w\s]|_"
+)
+_THOUSANDS = re.compile(r"(?<![\d,.'’])[1-9]\d{0,2}(?:[,'’]\d{2,3})*[,'’]\d{3}(?!\d)")
+_SPELLINGS = (
+    (re.compile(r"[−‐‑‒–]"), "-"),
+    (re.compile(r"(?<=\d)(?: - |--|—)(?=\d)"), "-"),
+    (re.compile(r"(?<![\w.])\.(?=\d)"), "0."),
+    (re.compile(r"(?<=\d)(?![-./:]\d)(?=[^\w\s]+\d)"), " "),  # Dropping the punctuation must not join two numbers.
+)
 
 
 def short_answer(reply: str) -> str:
@@ -29,7 +38,10 @@ def _words(text: str) -> list[str]:
         is_vowel_sign = unicodedata.category(match[0][0]).startswith("M")  # \w leaves these out.
         return match[0] if match[1] or is_vowel_sign else ""
 
-    text = unicodedata.normalize("NFKC", text).casefold().replace("−", "-")
+    text = unicodedata.normalize("NFKC", text).casefold()
+    text = _THOUSANDS.sub(lambda match: re.sub(r"\D", "", match[0]), text)
+    for pattern, spelling in _SPELLINGS:
+        text = pattern.sub(spelling, text)
     words = _PUNCTUATION.sub(kept, text).split() or text.split()
     return [word for word in words if word not in ("a", "an", "the")] or words
 
