@@ -4,7 +4,7 @@ import pytest
 
 from roma_engine import ToolError
 from roma_toolkits.rows import read_rows
-from roma_toolkits.sheets import from_text
+from roma_toolkits.sheets import from_records, from_text
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,17 @@ def test_a_broken_row_is_named(content, reason):
         (["03/01/2024", "01/02/2024"], ["03/01/2024", "01/02/2024"], "day or month first"),
         (["2024-01-01T01:00+02:00"], [datetime(2023, 12, 31, 23)], "UTC"),
         (["45296", "45339"], [45296, 45339], "spreadsheet dates"),
+        (["192.168.100.200", "172.217.168.110"], ["192.168.100.200", "172.217.168.110"], "IP address"),
+        (["1.200.100.150", "2.000.000.000"], [1200100150, 2000000000], "as the number 1200100150"),
+        (["1.10", "1.1", "2.0"], ["1.10", "1.1", "2.0"], "different versions"),
+        (["1.9", "1.10"], [1.9, 1.1], "'1.10' as the number 1.1"),
+        (["1.50", "1.5", "2.05"], [1.5, 1.5, 2.05], "the same number"),
+        (["1.10", "2.25", "30"], [1.1, 2.25, 30], ""),
+        (["1E5", "123"], ["1E5", "123"], "looks like a code"),
+        (["1e5", "0.25"], [100000, 0.25], "as the number 100000"),
+        (["1e-5", "2.5E+3"], [0.00001, 2500], ""),
+        (["9007199254740993", "1.5"], [9007199254740992, 1.5], "rounds"),
+        (["9007199254740993", "9007199254740992", "1.5"], ["9007199254740993", "9007199254740992", "1.5"], "digits"),
     ],
 )
 def test_cells_are_typed_and_doubts_are_noted(cells, values, note):
@@ -89,3 +100,13 @@ def test_what_surrounds_a_table_is_left_out_with_a_note(text, columns, note):
     sheet = from_text(text)
     assert {name: column.values for name, column in sheet.columns.items()} == columns
     assert note in " ".join(sheet.notes) if note else not sheet.notes
+
+
+def test_an_address_does_not_decide_the_decimal_mark():
+    assert from_text("ip,load\n192.168.100.200,1.250\n").columns["load"].values == [1.25]
+
+
+def test_quoted_prices_are_numbers_with_a_note():
+    sheet = from_records([{"price": "0.00000123", "n": 1, "v": "1.10"}, {"price": "2.50000000", "n": 2, "v": "1.1"}])
+    assert [column.values for column in sheet.columns.values()] == [[0.00000123, 2.5], [1, 2], ["1.10", "1.1"]]
+    assert sheet.notes[-1] == "Strings were read as numbers in price"

@@ -9,6 +9,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
+NUMERIC = ("BIGINT", "DECIMAL(38,0)", "DOUBLE")
 _MISSING = re.compile(r"(?i)n/?a|n\.a\.|nan|null|none|[-–—?]|\.{1,3}|#(n/a|div/0!|value!|ref!|name\?|num!|null!)")
 _PLAIN = re.compile(r"-?(?:0|[1-9][0-9]{0,37})(?:\.[0-9]+)?")
 _NUMBER = re.compile(
@@ -20,6 +21,11 @@ _STYLES = {
     mark: re.compile(rf"(?:0|[1-9]\d*|[1-9]\d{{0,2}}(?:[{group}' ]\d{{2,3}})*[{group}' ]\d{{3}})?(?:[{mark}]\d+)?")
     for mark, group in (".,", ",.")
 }
+_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_IP_ADDRESS = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")
+_VERSION = re.compile(r"\d{1,4}(?:\.(?:0|[1-9]\d{0,2}))?")
+_CODE = re.compile(r"\d+[eE]\d+")
+_GROUPED = re.compile(r"\d+(?:[. ]\d+){2,}")
 _DAYS = ("%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y")
 _EITHER_ORDER = ("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y")
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
@@ -42,7 +48,7 @@ def decimal_mark(rows: Sequence[Sequence[Any]]) -> str:
     marks = set[str]()
     for cell in {cell for row in rows[:1000] for cell in row if isinstance(cell, str)}:
         fits = [mark for mark in ".," if number(cell, mark)]
-        marks.update(fits if len(fits) == 1 else ())
+        marks.update(fits if len(fits) == 1 and not _IP_ADDRESS.fullmatch(cell) else ())
     return marks.pop() if len(marks) == 1 else ""
 
 
@@ -119,12 +125,53 @@ def _numbers(cells: Sequence[Any], mark: str, semicolons: bool) -> Column | None
     amounts, units = [amount for amount, _ in parsed], {unit for amount, unit in parsed if unit or amount}
     if len(units) > 1:
         return Column("VARCHAR", [], f"is text, as its units differ: {', '.join(map(repr, sorted(units)[:5]))}")
+    texts = {cell: amount for cell, amount in zip(cells, amounts, strict=True) if isinstance(cell, str)}
+    if len(texts) == len(cells) and (reason := _why_no_amounts(texts)):
+        return Column("VARCHAR", [], f"is text, as {reason}")
+    notes += _doubts(texts)
     if any(units):
         notes.append(f"is in {units.pop()!r}, which was removed from its values")
     if all(amount.is_finite() and amount.adjusted() < 38 and amount == int(amount) for amount in amounts):
         kind = "BIGINT" if all(amount.adjusted() < 18 for amount in amounts) else "DECIMAL(38,0)"
         return Column(kind, list(map(int, amounts)), ", and ".join(notes))
-    return Column("DOUBLE", list(map(float, amounts)), ", and ".join(notes))
+    values = list(map(float, amounts))
+    rounded = [cell for cell, a, value in zip(cells, amounts, values, strict=True) if a != value and _is_long(cell)]
+    if rounded and len(set(values)) < len(set(amounts)):
+        return Column("VARCHAR", [], f"is text, as {rounded[0]!r} has more digits than a DOUBLE can tell apart")
+    notes += [f"rounds long numbers such as {cell!r}" for cell in rounded[:1]]
+    return Column("DOUBLE", values, ", and ".join(notes))
+
+
+def _is_long(cell: Any) -> bool:
+    return not isinstance(cell, float) and bool(re.match(r"-?\d{16}", str(cell)))
+
+
+def _why_no_amounts(texts: dict[str, Decimal]) -> str:
+    """What shows that a column's cells name things, though each can be read as a number."""
+    if all(map(_IP_ADDRESS.fullmatch, texts)):
+        return f"{next(iter(texts))!r} looks like an IP address"
+    if (code := next(filter(_CODE.fullmatch, texts), "")) and not any(re.search(r"[-+.,]", text) for text in texts):
+        return f"{code!r} looks like a code: if it is a number, use CAST"
+    if all(map(_VERSION.fullmatch, texts)) and (twins := _twins({t: a for t, a in texts.items() if a % 1})):
+        return f"{twins} may be different versions: if they are amounts, use CAST"
+    return ""
+
+
+def _doubts(texts: dict[str, Decimal]) -> list[str]:
+    """A note on the first sign that reading these cells as numbers lost something."""
+    if twins := _twins(texts):
+        return [f"has {twins} as the same number"]
+    odd = [text for text in texts if _GROUPED.fullmatch(text) or _CODE.fullmatch(text)]
+    if all(map(_VERSION.fullmatch, texts)) and len({len(text.partition(".")[2]) for text in texts} - {0}) > 1:
+        odd = [text for text, amount in texts.items() if text.endswith("0") and amount % 1]
+    return [f"has {text!r} as the number {texts[text].normalize():f}" for text in odd[:1]]
+
+
+def _twins(texts: dict[str, Decimal]) -> str:
+    """Two spellings of one amount, if there are any."""
+    first: dict[Decimal, str] = {}
+    pairs = ((first.setdefault(amount, text), text) for text, amount in texts.items())
+    return next((f"{one!r} and {other!r}" for one, other in pairs if one != other), "")
 
 
 def _dates(cells: Sequence[Any]) -> Column | None:

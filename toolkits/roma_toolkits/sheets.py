@@ -59,7 +59,8 @@ def from_records(records: Sequence[Any]) -> Sheet:
     flat = [dict(_flatten(record if isinstance(record, dict) else {"value": record})) for record in records]
     keys = list(dict.fromkeys(key for record in flat for key in record))
     _check_columns(len(keys))
-    return _typed(["_".join(key) for key in keys], [[record.get(key, "") for key in keys] for record in flat], [])
+    rows = [[record.get(key, "") for key in keys] for record in flat]
+    return _typed(["_".join(key) for key in keys], rows, [], is_json=True)
 
 
 def record_lists(value: Any, depth: int = 2) -> dict[tuple[str, ...], list[Any]]:
@@ -92,7 +93,7 @@ def _json(text: str) -> dict[str, Sheet]:
     if isinstance(value, list):
         if value and all(isinstance(row, list) for row in value):
             grid = [[json.dumps(c) if isinstance(c, dict | list) else _cell(c) for c in row] for row in value]
-            return {"": _from_grid(grid)}
+            return {"": _from_grid(grid, is_json=True)}
         return {"": from_records([item for item in value if item is not None])}
     if isinstance(value, dict) and value:
         if all(isinstance(item, dict) for item in value.values()):
@@ -155,7 +156,7 @@ def _workbook(content: bytes) -> dict[str, Sheet]:
     return sheets
 
 
-def _from_grid(grid: list[list[Any]], semicolons: bool = False) -> Sheet:
+def _from_grid(grid: list[list[Any]], semicolons: bool = False, is_json: bool = False) -> Sheet:
     if not any(map(filled, grid)):
         return Sheet({})
     start, notes = find_header(grid), []
@@ -190,13 +191,15 @@ def _from_grid(grid: list[list[Any]], semicolons: bool = False) -> Sheet:
     used = [i for i in range(width) if str(header[i]).strip() or any(row[i] != "" for row in rows)]
     if len(used) < width:
         header, rows = [header[i] for i in used], [[row[i] for i in used] for row in rows]
-    return _typed(header, rows, notes, semicolons)
+    return _typed(header, rows, notes, semicolons, is_json)
 
 
-def _typed(header: Sequence[Any], rows: list[list[Any]], notes: list[str], semicolons: bool = False) -> Sheet:
+def _typed(
+    header: Sequence[Any], rows: list[list[Any]], notes: list[str], semicolons: bool = False, is_json: bool = False
+) -> Sheet:
     mark = cells.decimal_mark(rows)
     columns: dict[str, cells.Column] = {}
-    taken = set[str]()
+    taken, quoted = set[str](), []
     for index, label in enumerate(header):
         stem = unicodedata.normalize("NFC", " ".join(str(label).removesuffix(" 00:00:00").split()))
         name, copies = stem or f"column{index + 1}", 1
@@ -208,6 +211,11 @@ def _typed(header: Sequence[Any], rows: list[list[Any]], notes: list[str], semic
             notes.append(f"Column {name} {column.note}")
         elif column.type == "BIGINT" and all(30_000 < value < 55_000 for value in column.values if value is not None):
             notes.append(f"If column {name} holds spreadsheet dates, use DATE '1899-12-30' + the number::INT")
+        if is_json and column.type in cells.NUMERIC:
+            read = (row[index] for row, value in zip(rows, column.values, strict=True) if value is not None)
+            quoted += [name] if any(isinstance(cell, str) for cell in read) else []
+    if quoted:
+        notes.append(f"Strings were read as numbers in {', '.join(quoted)[:300]}")
     return Sheet(columns, notes)
 
 
