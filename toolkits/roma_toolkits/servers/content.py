@@ -16,6 +16,7 @@ from roma_engine import Source, ToolContext, ToolResult
 
 MAX_ADDRESSES = 20  # A page's every link is not evidence, and would drown the sources that are.
 _ADDRESS = re.compile(r"https?://(?:[^\s<>\"'`\\()\[\]{}|]|\([^\s()<>\"]{0,200}\)){1,2000}")
+_ESCAPE = re.compile(r"\\{1,4}(?:/|u(?![dD][89a-fA-F])([0-9a-fA-F]{4}))")  # JSON's, but for halves of characters.
 _VISIBLE = {"image/png": ".png", "image/jpeg": ".jpg", "image/gif": ".gif", "image/webp": ".webp"}
 
 Block = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
@@ -48,7 +49,8 @@ async def convert(
     result.data = _as_json(result.text) if data is None else data
     if data is not None and not has_files and not (parts and _is_told(data, result.text)):
         result.text = "\n".join([*parts, json.dumps(data, ensure_ascii=False)])
-    addresses = (match[0].rstrip(".,;:!?*") for match in _ADDRESS.finditer(result.text))
+    plain = _ESCAPE.sub(lambda match: chr(int(match[1], 16)) if match[1] else "/", result.text)
+    addresses = (match[0].rstrip(".,;:!?*") for match in _ADDRESS.finditer(plain))
     found = list(dict.fromkeys(islice(addresses, 10 * MAX_ADDRESSES)))[:MAX_ADDRESSES]
     sources: dict[str, Source] = {}
     for source in [*result.sources, *(Source(uri=address) for address in found)]:
