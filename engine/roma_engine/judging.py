@@ -5,14 +5,15 @@ import json
 from anyio import to_thread
 from pydantic import BaseModel, Field
 
-from roma_engine import citations
 from roma_engine.budget import LIMIT_CODES
 from roma_engine.errors import Failure
+from roma_engine.evidence import Evidence
 from roma_engine.replies import read_data
 from roma_engine.roles import may_split
 from roma_engine.run import Place
 from roma_engine.storage.records import Step
 from roma_engine.tasks import HUMAN, Approval, Brief, Result, Task
+from roma_engine.tools import ToolResult
 
 _FINAL = (*LIMIT_CODES, "rejected", "rate_limited")
 """Failures that no other route would get around."""
@@ -109,16 +110,12 @@ async def _check_citations(at: Place, result: Result) -> CitationCheck:
         return await to_thread.run_sync(find, steps)
 
     def find(steps: list[Step]) -> CitationCheck:
-        evidence = [run.spec.goal, run.spec.context, *(found.result.text for found in run.spec.earlier)]
-        by_source: dict[str, list[str]] = {}
-        for output in (json.loads(step.output) for step in steps):
-            if not output.get("is_error"):  # An error may quote an address that the model made up.
-                evidence.append(output["text"])
-                for source in output.get("sources", ()):
-                    by_source.setdefault(source["uri"], []).append(output["text"])
-        return CitationCheck(
-            faults=citations.faults(result, evidence, by_source), excerpts=citations.excerpts(result, by_source)
-        )
+        evidence = Evidence(f"{run.spec.goal}\n{run.spec.context}", (found.result.text for found in run.spec.earlier))
+        for step in steps:
+            output = ToolResult.model_validate(json.loads(step.output))
+            if not output.is_error:  # An error may quote an address that the model made up.
+                evidence.add(output, step.files)
+        return CitationCheck(faults=evidence.faults(result), excerpts=evidence.excerpts(result))
 
     return await (at / "citations").step("citations", CitationCheck, check)
 

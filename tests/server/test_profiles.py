@@ -5,8 +5,7 @@ import re
 
 import pytest
 
-from roma_engine import Result, Source, Tool, Toolkit, ToolResult
-from roma_engine.citations import faults, renumber
+from roma_engine import Source, Tool, Toolkit, ToolResult
 from tests.harness import Refused, inside
 from tests.provider import plan, splitting
 
@@ -85,16 +84,35 @@ async def test_an_invented_citation_goes_to_the_verifier_and_is_flagged_if_it_st
     )
 
 
-def test_only_marks_are_renumbered():
-    text = "x[1], [1, 2] [1-2] `a[1]` [2020] [1](link)\n```\nb[2]\n```"
-    assert renumber(text, lambda n: n + 2) == "x[3], [3][4] [3][4] `a[1]` [2020] [1](link)\n```\nb[2]\n```"
+async def test_brackets_that_are_no_marks_survive_levels_with_more_sources(home):
+    plain = "Ages [1-3] are in items[2], and the pair is [1, 2]."
+
+    def leaves(call):
+        if call.role == "executor" and call.task == "a":
+            return f"{plain} Alpha[1]" if call.tool_outputs else reading("a")
+        if call.role == "executor":
+            return "Beta [2, 1] [1, 2]" if call.tool_outputs else reading("b", "both")
+        return None
+
+    inner = splitting("inner", "b", "a", combine="concat", then=leaves)
+    script = splitting("root", {"id": "inner", "atomic": False}, "c", combine="concat", then=inner)
+    async with inside(script, toolkits=library([])) as host:
+        result = await host.solve(goal="root", profile="write")
+    assert result["status"] == "completed"
+    assert result["answer"] == f"Beta [2, 1] [1][2]\n\n{plain} Alpha [3]\n\nBeta [2, 1] [1][2]"
+    assert "in a file that you write, cite by address" in next(c.text for c in host.calls if c.role == "executor")
 
 
-def test_a_quotation_may_differ_in_typography_but_an_address_may_not_be_cut_short():
-    result = Result(text="“It’s a  *long* … road” [1] https://a.example/pa", sources=[Source(uri="u")])
-    assert faults(result, ["https://a.example/page"], {"u": ["It's a long\nand winding road."]}) == [
-        "No tool returned the address https://a.example/pa"
-    ]
+async def test_data_is_checked_and_not_rewritten(home):
+    data = {"claim": "Alpha is quite old [1]", "bad": "So is Beta [9]", "sizes": [7]}
+
+    def script(call):
+        return (data if call.tool_outputs else reading("a")) if call.role == "executor" else None
+
+    async with inside(script, toolkits=library([])) as host:
+        result = await host.solve(goal="root", profile="search", max_depth=0, output_schema={"type": "object"})
+    assert result["data"] == data
+    assert [gap["reason"] for gap in result["gaps"]] == ["A mark [9] cites no source that a tool returned."]
 
 
 async def test_ten_thousand_words_come_out_whole_in_a_file(home):
