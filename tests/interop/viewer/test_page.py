@@ -253,3 +253,21 @@ async def test_axe_finds_nothing_in_either_theme(page, installed):
         await check()
         await button(page, "New run").click()
         await check()
+
+
+async def test_a_long_integer_keeps_its_digits_when_shown_and_when_the_plan_is_edited(page):
+    seen, number = [], 1234567890123456789
+
+    async def remove(message: int) -> str:
+        """Remove a message."""
+        seen.append(message)
+        return "gone"
+
+    call = leaf("call", executors=["chat__remove"], arguments={"message": number})
+    async with served(lambda call: None, toolkits=[Toolkit("chat", "Chat.", [Tool.of(remove)])]) as host:
+        await show(page, host, await host.plan(goal="job", subtasks=[call, leaf("other")]))
+        await expect(page.locator(".plan pre")).to_contain_text(str(number))
+        await page.get_by_label("Goal of other").fill("edited")
+        await button(page, "Approve with edits").click()
+        await expect(page.locator(".answer")).to_contain_text("result of job")
+    assert seen == [number]

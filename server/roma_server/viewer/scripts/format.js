@@ -43,6 +43,12 @@ export function figures(pairs) {
   return h("dl.figures", {}, Object.entries(pairs).map(figure));
 }
 
+/** JSON whose long integers, such as ids, keep every digit when they are shown or sent back. */
+export const parseJson = (text) =>
+  JSON.parse(text, (_, value, { source = "" } = {}) =>
+    Number.isSafeInteger(value) || !/^-?\d+$/.test(source) ? value : JSON.rawJSON(source),
+  );
+
 /** JSON in which no character is invisible or turns the text around, so that what is approved is what was seen. */
 export function shownJson(value) {
   const escaped = (text) => text.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);

@@ -1,6 +1,6 @@
 // The server, reached through an MCP host: JSON-RPC by postMessage, as the MCP Apps extension defines it.
 import { sleep, whenVisible } from "./dom.js";
-import { isFinal } from "./format.js";
+import { isFinal, parseJson } from "./format.js";
 
 const INLINE_HEIGHT = 560;
 const CALL_MILLISECONDS = 660000; // The host may ask the person to confirm an approval, for up to ten minutes.
@@ -26,7 +26,7 @@ function askHost(method, params) {
 
 function contentOf({ isError, content, structuredContent }) {
   if (isError) throw new Error(content[0].text);
-  return structuredContent ?? JSON.parse(content[0].text);
+  return content?.length ? parseJson(content[0].text) : structuredContent;
 }
 
 const callTool = async (name, given) => contentOf(await askHost("tools/call", { name, arguments: given }));
@@ -131,7 +131,7 @@ export const host = {
     if (!hostState.capabilities.serverResources) return viewByTools(name, query);
     // A read that a host has cached would show a run that stands still.
     const uri = `ui://roma/views/${name}?${new URLSearchParams({ ...query, fresh: Date.now() })}`;
-    return JSON.parse((await askHost("resources/read", { uri })).contents[0].text);
+    return parseJson((await askHost("resources/read", { uri })).contents[0].text);
   },
 
   async act(verb, given) {

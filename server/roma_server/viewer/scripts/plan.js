@@ -1,13 +1,13 @@
 // A plan that a person can edit before approving it.
 import { h, icon, iconButton, keyed } from "./dom.js";
-import { counted, shownJson } from "./format.js";
+import { counted, parseJson, shownJson } from "./format.js";
 
 const KINDS = ["think", "search", "write", "code"];
 const SUBTASKS_AT_ONCE = 50;
 
 export function planEditor(approval, onEdit) {
-  const subtasks = structuredClone(approval.subtasks ?? []);
-  const original = JSON.stringify(subtasks);
+  const original = JSON.stringify(approval.subtasks ?? []);
+  const subtasks = parseJson(original);
   let shown = SUBTASKS_AT_ONCE;
   const list = h("ol.plan", { oninput: onEdit });
   const headings = h(
@@ -96,5 +96,7 @@ export function planEditor(approval, onEdit) {
   }
 
   draw();
-  return { element, edits: () => (JSON.stringify(subtasks) === original ? null : { subtasks }) };
+  // As text, which a host passes on without rounding its numbers.
+  const edits = (text = JSON.stringify(subtasks)) => (text === original ? null : { subtasks: text });
+  return { element, edits };
 }

@@ -1,7 +1,7 @@
 // The server, reached over REST from a browser. The token travels only in the Authorization header.
 import { field, h, sleep, whenVisible } from "./dom.js";
 import { openDialog } from "./dialog.js";
-import { isFinal } from "./format.js";
+import { isFinal, parseJson } from "./format.js";
 
 const RUNS = "api/v1/runs";
 const RETRY_MILLISECONDS = 2000;
@@ -38,7 +38,7 @@ async function fetched(path, options) {
   throw Object.assign(new Error(error ?? `The server answered ${response.status}.`), { status: response.status });
 }
 
-const fetchedJson = async (path, options) => (await fetched(path, options)).json();
+const fetchedJson = async (path, options) => parseJson(await (await fetched(path, options)).text());
 const runPath = (runId) => `${RUNS}/${encodeURIComponent(runId)}`;
 
 /** Server-sent events by fetch, since EventSource cannot send a header. */
