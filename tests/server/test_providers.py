@@ -108,8 +108,9 @@ async def test_a_call_that_never_returns_times_out(home):
     ("refusal", "code"),
     [
         (error(401, "Incorrect API key provided: sk-scripted-key"), "bad_key"),
+        (error(400, "Incorrect API key provided."), "bad_key"),
         (error(404, "The model does not exist"), "unknown_model"),
-        (error(429, "You exceeded your current quota: insufficient_quota"), "no_credit"),
+        (Raw({"message": "You exceeded your current quota.", "code": "insufficient_quota"}, status=429), "no_credit"),
         (error(429, "Come back tomorrow", retry_after="86400"), "rate_limited"),
     ],
 )
@@ -276,7 +277,12 @@ async def test_a_command_is_a_model(home):
     async with inside() as host:
         result = await host.solve(goal="naïve 日本")
         assert (result["answer"], result["verified"], result["usage"]["cost_usd"]) == ("$HOME; naïve 日本", True, None)
-        assert "not logged in" in (await host.solve(goal="crash", max_depth=0))["error"]["message"]
+        crashed = await host.solve(goal="crash", max_depth=0)
+        assert (crashed["status"], "not logged in" in crashed["error"]["message"]) == ("interrupted", True)
+        for script, outcome in (("sleep 600 & echo hello", ("completed", "hello")), ("exit 3", ("failed", None))):
+            (home / "roma.toml").write_text(f'{OFF}[models.default]\ncommand = ["sh", "-c", "{script}"]')
+            result = await host.solve(goal="root", max_depth=0)
+            assert (result["status"], result["answer"]) == outcome
         (home / "roma.toml").write_text('[models.default]\ncommand = ["no-such-agent"]')
         missing = await host.solve(goal="root")
     assert missing["status"] == "interrupted"

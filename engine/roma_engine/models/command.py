@@ -12,10 +12,12 @@ import anyio
 from anyio.abc import ByteReceiveStream, Process
 
 from roma_engine.errors import Failure, Interruption
+from roma_engine.models.faults import account_fault
 from roma_engine.models.protocol import Reply, Request, Traits, as_prompt
 from roma_engine.models.provider import ModelSettings
 
 LONGEST_OUTPUT = 10_000_000  # Bytes.
+LINGER_SECONDS = 1
 
 # The shell leads a process group. It starts a watcher and then becomes the command. The watcher reads a pipe that
 # only we can write to, and kills the group when that closes, which happens however we die.
@@ -44,7 +46,10 @@ class CommandModel:
         except OSError as error:
             raise Interruption("unknown_model", f"{self.name} cannot be started: {error.strerror}.") from error
         if status:
-            raise Failure("provider_error", f"{self.name} exited with status {status}: {(errors or output)[-1000:]}")
+            message = f"{self.name} exited with status {status}: {(errors or output)[-1000:]}"
+            if code := account_fault(f"{errors[-1000:]}\n{output[-1000:]}"):
+                raise Interruption(code, f"Run that program yourself, and mend its login or credit. ({message})")
+            raise Failure("provider_error", message)
         return Reply(text=output)
 
 
@@ -62,15 +67,26 @@ async def _run(command: list[str], prompt: str) -> tuple[int, str, str]:
                 pass_fds=[watched] if tethered else (),
             ) as process:
                 output, errors = bytearray(), bytearray()
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(_send, process, prompt)
-                    tasks.start_soon(_collect, process, process.stdout, output)
-                    tasks.start_soon(_collect, process, process.stderr, errors)
-                texts = [stream.decode(errors="replace").strip() for stream in (output, errors)]
-                return await process.wait(), texts[0], texts[1]
+                async with anyio.create_task_group() as watch:
+                    watch.start_soon(_stop_after_exit, process, watch.cancel_scope)
+                    async with anyio.create_task_group() as tasks:
+                        tasks.start_soon(_send, process, prompt)
+                        tasks.start_soon(_collect, process, process.stdout, output)
+                        tasks.start_soon(_collect, process, process.stderr, errors)
+                    watch.cancel_scope.cancel()
+            texts = [stream.decode(errors="replace").strip() for stream in (output, errors)]
+            return await process.wait(), texts[0], texts[1]
     finally:
         os.close(watched)
         os.close(held)
+
+
+async def _stop_after_exit(process: Process, reading: anyio.CancelScope) -> None:
+    """A child that the command left behind may hold its pipes open, and `wait` would then wait for that too."""
+    while process.returncode is None:  # noqa: ASYNC110 - there is no event for the exit alone
+        await anyio.sleep(LINGER_SECONDS)
+    await anyio.sleep(LINGER_SECONDS)
+    reading.cancel()
 
 
 async def _send(process: Process, prompt: str) -> None:

@@ -10,14 +10,18 @@ from email.utils import parsedate_to_datetime
 from roma_engine.text import shorten
 
 _NO_CREDIT = re.compile(
-    r"insufficient[_ ](quota|credit|balance|funds)|credit balance|billing_hard_limit|no credit", re.I
+    r"insufficient[_ ](quota|credit|balance|funds)|credit balance|billing_hard_limit|no credit"
+    r"|API usage limits|spending limit",
+    re.I,
 )
 _NO_KEY = re.compile(
-    r"api[_ -]?key.{0,60}(must be set|not valid|invalid|missing|not set)|missing.{0,40}(api[_ -]?key|credential)", re.I
+    r"api[_ -]?key.{0,60}(must be set|not valid|invalid|missing|not set|expired)|not logged in"
+    r"|missing.{0,40}(api[_ -]?key|credential)|(incorrect|invalid) (x-)?api[_ -]?key",
+    re.I,
 )
 _NO_MODEL = re.compile(
     r"LLM Provider NOT provided|model_not_found|(invalid|unknown|not a valid) model"
-    r"|model\b.{0,100}(not found|does not exist)",
+    r"|model\b.{0,100}(not found|does not exist|decommissioned)",
     re.I,
 )
 _FLAGGED = re.compile(r"flagged|moderation|content[_ ](policy|filter)", re.I)
@@ -50,7 +54,9 @@ def classify(error: Exception) -> Fault:
         return Fault("timeout", "no reply came within timeout_seconds")
     if kinds.intersection(_NOT_CONNECTED) and not kinds & {"ServerDisconnectedError", "ConnectionResetError"}:
         return Fault("unreachable", message)
-    if status == 402 or _NO_CREDIT.search(message):
+    # LiteLLM's message leaves out the provider's own code, and only that tells a spent balance from a rate limit.
+    codes = " ".join(str(getattr(cause, "code", "")) for cause in _causes(error))
+    if status == 402 or _NO_CREDIT.search(f"{message} {codes}"):
         return Fault("no_credit", message)
     if status == 429:
         return Fault("rate_limited", message, _retry_after(error))
@@ -69,6 +75,11 @@ def classify(error: Exception) -> Fault:
     if status in (400, 413, 422):
         return Fault("bad_request", message)
     return Fault("timeout" if status == 408 else "provider_error", message, _retry_after(error))
+
+
+def account_fault(output: str) -> str | None:
+    """The code, if what a failed command printed is about its account."""
+    return "no_credit" if _NO_CREDIT.search(output) else "bad_key" if _NO_KEY.search(output) else None
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
