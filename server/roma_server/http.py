@@ -1,5 +1,7 @@
 """Serving many callers over HTTP."""
 
+import asyncio
+import logging
 import signal
 import socket
 from collections.abc import Callable, Iterator
@@ -63,8 +65,15 @@ def _listen(host: str, port: int) -> tuple[socket.socket, str]:
     return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """Cutting open streams at shutdown is no error."""
+    cut = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return not cut and "graceful shutdown exceeded" not in record.getMessage()
+
+
 async def _serve(app: ASGIApp, listener: socket.socket) -> None:
     config = uvicorn.Config(
         app, log_level="warning", ws="none", lifespan="off", timeout_graceful_shutdown=GRACE_SECONDS
     )
+    logging.getLogger("uvicorn.error").addFilter(_is_news)
     await _Server(config).serve([listener])

@@ -10,6 +10,7 @@ from roma_engine import RomaError
 from roma_engine.errors import NotFound, first_cause
 from roma_engine.owner import open_run, own
 from roma_engine.storage.records import RunRecord
+from roma_engine.storage.store import LEASE_SECONDS
 from roma_server import settings
 from roma_server.wiring import Wiring
 
@@ -24,8 +25,9 @@ class Keeper:
         """Why runs stopped, where the database itself could not be told."""
 
     def is_kept(self, run: RunRecord) -> bool:
-        """Whether someone works on the run, or is about to."""
-        return run.owned or run.queued or run.id in self._asked
+        """Whether someone works on the run, or is about to. After an outage, owners need time to renew their leases."""
+        just_back = anyio.current_time() - self._store.database.last_outage < LEASE_SECONDS
+        return run.owned or run.queued or run.id in self._asked or (just_back and not run.settled)
 
     async def resume(self, run_id: str) -> None:
         """Have the run worked on in the background until it settles, whatever becomes of the caller."""
@@ -55,7 +57,11 @@ class Keeper:
 
     async def work(self, claimed: RunRecord) -> None:
         spec = await self._store.spec(claimed.id)
-        services = self._wiring.services(settings.load(), spec)
+        try:
+            services = self._wiring.services(settings.load(), spec)
+        except RomaError as error:
+            await self._store.release(claimed, claimed.seconds, "interrupted", ("settings", str(error)))
+            return
         async with open_run(services, claimed, spec, await self._store.steps(claimed.id)) as run:
             await own(run)
 

@@ -41,7 +41,8 @@ class Standing:
 
 def quota_of(settings: Settings, caller: Caller) -> Quota:
     """The identity's own table over the default one. The operator has no quota."""
-    tables = [settings.quotas[name] for name in ("default", caller.name) if caller.name and name in settings.quotas]
+    names = ("default", caller.name.lower(), caller.name)  # A variable's name is read in lower case.
+    tables = [settings.quotas[name] for name in names if caller.name and name in settings.quotas]
     return Quota(**{key: value for table in tables for key, value in table.model_dump(exclude_unset=True).items()})
 
 

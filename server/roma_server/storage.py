@@ -37,7 +37,7 @@ async def open_bucket(url: str) -> Blobs:
     _require("s3", "storage_url")
     from roma_engine.storage.s3 import open_s3
 
-    return await open_s3(url.strip())
+    return await open_s3(url.strip(), LocalBlobs(home() / "runs"))
 
 
 def _require(extra: str, feature: str) -> None:

@@ -2,7 +2,9 @@
 
 import json
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -15,6 +17,7 @@ from roma_engine.storage.records import Step
 from roma_engine.storage.sqlite import open_sqlite
 from roma_engine.storage.store import Fenced, Store
 from roma_engine.tree import read_tree
+from roma_server.keeper import Keeper
 from roma_server.storage import open_server
 from tests.team import postgres_server
 
@@ -268,6 +271,8 @@ async def test_postgres_is_waited_for_and_heard_again_after_a_restart(postgres):
         signal = two.signal("unrelated")
         await together(partial(one.record, run, done("turn1")), partial(anyio.to_thread.run_sync, postgres.start))
         assert len(await two.steps("r1")) == 1
+        lapsed = replace(await two.run("r1"), owned=False)
+        assert Keeper(SimpleNamespace(store=two), None).is_kept(lapsed), "its owner has had no time to renew"
         with anyio.fail_after(30):
             await signal.event.wait()
             signal = two.signal("r1")

@@ -88,6 +88,14 @@ async def test_keys_stay_under_the_runs_prefix(s3, tmp_path):
     assert s3.keys(url) == [f"r1/{sha256(b'x').hexdigest()}"]
 
 
+async def test_files_from_before_the_bucket_are_still_read(s3, home):
+    await LocalBlobs(home / "runs").put("r1", "d", b"old")
+    blobs = await open_bucket(s3.new_prefix())
+    assert await blobs.get("r1", "d") == b"old"
+    with pytest.raises(StoreError, match="older than storage_url"):
+        await blobs.get("r2", "d")
+
+
 async def test_an_altered_object_is_refused(s3):
     blobs = await open_bucket(s3.new_prefix())
     await blobs.put("r1", digest := sha256(b"true").hexdigest(), b"false")

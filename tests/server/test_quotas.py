@@ -6,7 +6,7 @@ import pytest
 from roma_engine import Reply, Traits
 from roma_engine.errors import Interruption
 from roma_engine.tasks import Usage
-from roma_server import quotas, tokens
+from roma_server import quotas, settings, tokens
 from roma_server.arguments import Caller
 from tests.identities import RUNS, issuing, team
 from tests.provider import splitting
@@ -137,3 +137,8 @@ async def test_an_oauth_user_is_limited_from_the_first_request(home):
         async with team() as first, team() as second:
             assert len(await at_once([first, second], issuer.token(), [{}] * 12)) == 1
             assert await tokens.listed(first.database) == []
+
+
+def test_a_variable_sets_the_quota_of_a_name_with_capitals(home, monkeypatch):
+    monkeypatch.setenv("ROMA_QUOTAS__Alice__MAX_CONCURRENT_RUNS", "0")
+    assert quotas.quota_of(settings.load(), Caller("Alice")).max_concurrent_runs == 0

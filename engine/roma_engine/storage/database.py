@@ -28,6 +28,9 @@ class Database(Protocol):
     now: str
     """SQL for the time in seconds, on the one clock that all processes share."""
 
+    last_outage: float
+    """When this process last failed to reach it, on the event loop's clock."""
+
     async def read(self, sql: str, parameters: Row = ()) -> Sequence[Row]: ...
 
     def transaction(self) -> AbstractAsyncContextManager[Transaction]:

@@ -1,5 +1,6 @@
 """A team's database: PostgreSQL, with the tables in a schema of their own."""
 
+import math
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -61,6 +62,7 @@ class Postgres:
     """Connections are opened as they are needed, so that the first statement after a restart finds the server."""
 
     now = "date_part('epoch', clock_timestamp())"
+    last_outage = -math.inf
 
     def __init__(self, url: str) -> None:
         given = _parse(url)
@@ -122,6 +124,7 @@ class Postgres:
                     await self._put_back(session)
                     if not isinstance(error, Disconnected) or anyio.current_time() >= deadline:
                         raise
+                self.last_outage = anyio.current_time()
                 await anyio.sleep(0 if self._idle else RETRY_SECONDS)
             try:
                 yield session, rows

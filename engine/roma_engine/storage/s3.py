@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from hashlib import sha256
 from typing import Any
@@ -17,6 +17,7 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 from roma_engine.errors import StoreError
+from roma_engine.storage.workspace import Blobs
 from roma_engine.text import scrub, shorten
 
 RETRY_SECONDS = 30
@@ -28,7 +29,7 @@ _NAME = re.compile(r"[A-Za-z0-9_-]+")
 class S3Blobs:
     """No name that a model or a caller chose is part of a key, so none can lead out of a run's prefix."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, earlier: Blobs | None) -> None:
         """This blocks, because looking for credentials may run a program or ask a server."""
         named = re.fullmatch(r"s3://([A-Za-z0-9][\w.-]*)((?:/(?!\.+(?:/|$))[\w.=-]+)*)/?", url)
         if not named:
@@ -36,7 +37,7 @@ class S3Blobs:
                 "storage_url must be s3://bucket or s3://bucket/prefix. Give credentials as for the AWS command "
                 "line, and the address of a server other than Amazon's in AWS_ENDPOINT_URL."
             )
-        self._url, self._secrets = url, []
+        self._url, self._earlier, self._secrets = url, earlier, []
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         if endpoint and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./-]*)?", endpoint):
             raise StoreError("AWS_ENDPOINT_URL must be an address such as http://host:9000, with no password in it.")
@@ -67,7 +68,16 @@ class S3Blobs:
 
     async def get(self, run_id: str, digest: str) -> bytes:
         with self._explained():
-            content = bytes(await (await self._bucket.get_async(_key(run_id, digest))).bytes_async())
+            try:
+                content = bytes(await (await self._bucket.get_async(_key(run_id, digest))).bytes_async())
+            except FileNotFoundError:
+                with suppress(StoreError):
+                    if self._earlier:
+                        return await self._earlier.get(run_id, digest)
+                raise StoreError(
+                    f"{_key(run_id, digest)} is not in {self._url}. If the run is older than storage_url, use the "
+                    "machine that made it."
+                ) from None
         if await to_thread.run_sync(lambda: sha256(content).hexdigest()) != digest:
             raise StoreError(f"{_key(run_id, digest)} in {self._url} has been altered. Restore it from a backup.")
         return content
@@ -96,9 +106,9 @@ def _key(*names: str) -> str:
     return "/".join(names)
 
 
-async def open_s3(url: str) -> S3Blobs:
-    """Open a bucket that exists, and see that it answers."""
-    blobs = await to_thread.run_sync(S3Blobs, url)
+async def open_s3(url: str, earlier: Blobs | None = None) -> S3Blobs:
+    """Open a bucket that exists, and see that it answers. What it lacks is looked for in `earlier`."""
+    blobs = await to_thread.run_sync(S3Blobs, url, earlier)
     with blobs._explained():
         await blobs._bucket.list("probe").collect_async()
     return blobs

@@ -1,5 +1,6 @@
 """The default database: one SQLite file, which several processes may share."""
 
+import math
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
@@ -37,6 +38,7 @@ class Sqlite:
     """One connection writes and another reads, so a reader never waits for a lock."""
 
     now = "((julianday('now') - 2440587.5) * 86400.0)"
+    last_outage = -math.inf
 
     def __init__(self, path: Path, writer: aiosqlite.Connection, reader: aiosqlite.Connection) -> None:
         self._path, self._writer, self._reader = path, writer, reader

@@ -11,7 +11,7 @@ import typer
 from pydantic import ValidationError
 
 from roma_engine.errors import explain
-from roma_server import arguments
+from roma_server import arguments, settings
 from roma_server.arguments import Caller
 from roma_server.commands import AsJson, RunId, app, with_runs
 from roma_server.runs import Runs
@@ -49,13 +49,17 @@ def _parse(kind: type[Given], **values: Any) -> Given:
 def _finish(
     verb: Callable[[Runs], Awaitable[str]], as_json: bool, wait: float | None, expected: str = "completed"
 ) -> None:
+    if not (wait is None or wait >= 0):
+        raise typer.BadParameter("--wait-seconds must be 0 or more.")
+
     async def action(runs: Runs) -> dict[str, Any]:
-        run_id = await verb(runs)
+        run_id, cluster = await verb(runs), settings.load().cluster
         try:
             with live_tree(runs.store) as draw:
                 await runs.wait(OPERATOR, run_id, math.inf if wait is None else wait, draw)
         except BaseException:
-            say(f"Stopped. To resume: roma-mcp solve --run-id {run_id}", aside=True)
+            goes_on = f"The workers go on. To stop them: roma-mcp cancel {run_id}"
+            say(goes_on if cluster else f"Stopped. To resume: roma-mcp solve --run-id {run_id}", aside=True)
             raise
         return await runs.state(await runs.get(OPERATOR, run_id))
 
@@ -83,6 +87,8 @@ def solve(
     wait_seconds: Wait = None,
     as_json: AsJson = False,
 ) -> None:
+    if not (goal or run_id):
+        raise typer.BadParameter("Give a goal to start a run, or --run-id to resume one.")
     planning = command.info_name == "plan"
     given = _parse(
         arguments.Plan if planning else arguments.Solve,
