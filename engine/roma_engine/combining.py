@@ -1,5 +1,6 @@
 """Putting results together: with no model, or in groups when they are more than one prompt holds."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 
@@ -24,11 +25,13 @@ def join(findings: Sequence[Finding], *, citing: bool, headed: bool) -> Result:
     for finding in findings:
         if not finding.result.failed:
             text = bibliography.adopt(finding.result, with_key=False)
-            texts.append(f"## {shorten(finding.goal, 300)}\n{text}" if headed else text)
+            goal = re.sub(r"\[(\d+)\]", r"(\1)", finding.goal) if citing else finding.goal  # It cites nothing here.
+            texts.append(f"## {shorten(goal, 300)}\n{text}" if headed else text)
     raw = all(finding.result.raw for finding in findings if not finding.result.failed)
     sources = [source for finding in findings for source in finding.result.sources]
     result = bibliography.result("\n\n".join(texts), more=sources, marked=not raw)
     result.raw, result.joined = raw, len(texts) > 1
+    result.feedback = "\n".join(dict.fromkeys(filter(None, (finding.result.feedback for finding in findings))))
     return result
 
 

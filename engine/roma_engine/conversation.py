@@ -17,7 +17,7 @@ from roma_engine.replies import Unusable, without_reasoning
 from roma_engine.run import Place
 from roma_engine.storage.records import Step
 from roma_engine.storage.workspace import REFERENCES
-from roma_engine.tasks import Gap, Source
+from roma_engine.tasks import Gap, Result, Source
 from roma_engine.text import defuse, head, shorten, size, tagged
 from roma_engine.text_calls import read_calls
 from roma_engine.tool_calls import PREVIEW_CHARACTERS, Outcome, use_tool
@@ -136,7 +136,10 @@ class Conversation:
             if isinstance(outcome, Failure):
                 raise outcome
             turn.outcomes.append(outcome)
-            turn.keys.append(self.bibliography.key(outcome.sources))
+            turn.keys.append("" if outcome.cites else self.bibliography.key(outcome.sources))
+            if outcome.cites:
+                outcome.text = self.bibliography.adopt(Result(text=outcome.text, sources=outcome.sources))
+                self.bibliography.key(outcome.sources)
             self.gaps += [gap.model_copy(update={"node_id": at.task.id}) for gap in outcome.gaps]
 
     async def _draft(self, last: bool, traits: Traits, step: Step) -> Request:

@@ -93,6 +93,9 @@ async def _verify(at: Place, brief: Brief, result: Result) -> str:
     except Failure as failure:
         if failure.code in LIMIT_CODES and not any(gap.code == failure.code for gap in result.gaps):
             result.gaps.append(task.gap(failure.code, f"The result was not verified. {failure}"))
+        elif brief.attempt and brief.attempt.verified is False:
+            reason = f"The verifier rejected the last attempt, and gave no verdict on this one. {failure}"
+            result.gaps.append(task.gap("unverified", reason))
         return ""
     result.verified, result.verified_by = verdict.ok, verdict.by or None
     if verdict.ok:
@@ -143,7 +146,7 @@ async def _review(at: Place, brief: Brief, result: Result) -> Result | Brief:
     if decision.result is not None and decision.result != result.text:
         gaps = [gap for gap in result.gaps if gap.node_id != task.id]
         result = supplied(task, decision.result).model_copy(update={"gaps": gaps, "sources": result.sources})
-    return result.model_copy(update={"feedback": decision.feedback})
+    return result.model_copy(update={"feedback": f"{result.feedback}\n{decision.feedback}".strip()})
 
 
 def supplied(task: Task, text: str) -> Result:

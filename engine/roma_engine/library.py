@@ -31,7 +31,7 @@ async def solve(
     limits: Limits | None = None,
     verify: Verify = "root",
     output_schema: dict[str, Any] | None = None,
-    folder: Path | None = None,
+    folder: Path | str | None = None,
 ) -> Result:
     """Solve a goal.
 
@@ -46,7 +46,7 @@ async def solve(
     models = {key: ProviderModel(ModelSettings(model=m)) if isinstance(m, str) else m for key, m in named.items()}
     try:
         async with AsyncExitStack() as stack:
-            folder = folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            folder = Path(folder or stack.enter_context(tempfile.TemporaryDirectory()))
             store = await stack.enter_async_context(
                 Store.open(await stack.enter_async_context(open_sqlite(folder / "roma.db")))
             )

@@ -91,8 +91,8 @@ def _better(new: Finding, replaced: Finding | None) -> Finding:
 def _child(parent: Task, node_id: str, subtask: Subtask, needs: list[Finding]) -> Task:
     """A child sees its ancestors' goals and feedback, and the results of its own and their dependencies."""
     if parent.subtask.for_each:  # An item stands in for its template, and has no use for the whole list.
-        inputs = tuple(found for found in parent.inputs if found.key != parent.subtask.for_each)
-        return parent.model_copy(
+        inputs = tuple(found for found in parent.inputs if found is not parent.items)
+        return parent.steered(parent.items.result.feedback).model_copy(
             update={"id": node_id, "subtask": subtask, "inputs": inputs, "depth": parent.depth + 1}
         )
     return Task(

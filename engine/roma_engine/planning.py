@@ -8,6 +8,7 @@ from typing import Any
 from roma_engine.budget import LIMIT_CODES, exhausted
 from roma_engine.errors import Failure
 from roma_engine.models.protocol import Host
+from roma_engine.replies import Unusable, read_data
 from roma_engine.roles import may_split
 from roma_engine.run import Place
 from roma_engine.storage.records import Step
@@ -25,7 +26,7 @@ async def decide(at: Place, brief: Brief) -> Plan:
             task.subtask.for_each or _is_given(at) or _is_reviewed_root(at) or (may_split(at) and not known_atomic)
         )
     else:
-        planned = may_split(at) and (bool(brief.findings) or not brief.by_person)
+        planned = task.subtask.for_each or (may_split(at) and (bool(brief.findings) or not brief.by_person))
     return await (at / "plan").step("plan", Plan, partial(_accept, at / "plan", brief)) if planned else Plan()
 
 
@@ -153,10 +154,11 @@ async def _estimate(at: Place, plan: Plan) -> dict[str, Any]:
 
 def _expand(task: Task) -> Plan:
     """One child for each item of the list that a dependency gave."""
-    template = task.subtask
-    items = next(found.result.data for found in reversed(task.inputs) if found.key == template.for_each)
-    if not isinstance(items, list):
-        raise Failure("bad_reply", f"for_each needs a list, and {template.for_each!r} gave none.")
+    template, listed = task.subtask, task.items.result
+    try:  # A repair may name a subtask that was not asked for a list.
+        items = listed.data if isinstance(listed.data, list) else read_data(listed.text, {"type": "array"})
+    except Unusable:
+        raise Failure("bad_reply", f"for_each needs a list, and {template.for_each!r} gave none.") from None
     goal = template.goal if "{item}" in template.goal else f"{template.goal}\nItem: {{item}}"
     return Plan(
         subtasks=[

@@ -1,7 +1,7 @@
 """Checking a plan, by code."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from roma_engine.errors import explain
 from roma_engine.replies import Unusable, read_json
-from roma_engine.tasks import HUMAN, Plan, Subtask
+from roma_engine.tasks import HUMAN, Finding, Plan, Subtask
+from roma_engine.text import shorten
 from roma_engine.toolbox import Toolbox
 
 
@@ -45,6 +46,19 @@ def same_goal(one: str, other: str) -> bool:
     return one.casefold().rstrip(" .?!").split() == other.casefold().rstrip(" .?!").split()
 
 
+def still_needed(subtasks: Sequence[Subtask], findings: Mapping[str, Finding]) -> list[Subtask]:
+    """A repair's subtasks, without those that only repeat finished work whose dependencies stay as they are."""
+
+    def is_done(subtask: Subtask) -> bool:
+        found = findings.get(subtask.id)
+        return bool(found and found.result.status == "completed" and same_goal(found.goal, subtask.goal))
+
+    needed = {subtask.id for subtask in subtasks if not is_done(subtask)}
+    while stale := {s.id for s in subtasks if s.id not in needed and needed.intersection(s.depends_on)}:
+        needed |= stale
+    return [subtask for subtask in subtasks if subtask.id in needed]
+
+
 def structural_faults(subtasks: Sequence[Subtask], *, most: int, existing: Collection[str] = ()) -> list[str]:
     """What is wrong with a plan's ids and dependencies. It may depend on the `existing` ids."""
     if not subtasks:
@@ -61,7 +75,7 @@ def structural_faults(subtasks: Sequence[Subtask], *, most: int, existing: Colle
     try:
         TopologicalSorter({subtask.id: subtask.depends_on for subtask in subtasks}).prepare()
     except CycleError as error:
-        faults.append(f"Its dependencies form a cycle: {' -> '.join(error.args[1])}.")
+        faults.append(f"Its dependencies form a cycle: {shorten(' -> '.join(error.args[1]), 500)}.")
     return faults
 
 

@@ -9,7 +9,7 @@ from roma_engine.text import scrub, shorten
 
 _REASONING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)", re.DOTALL)
 _OPENING = re.compile(r"[{\[]")
-_SURELY_JSON = re.compile(r'\{\s*"|\[\s*[{\["\d]')
+_SURELY_JSON = re.compile(r'\{\s*"|\[\s*[{\["]')
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}\[\]]', re.DOTALL)
 _FENCE = re.compile(r"^ *```[a-zA-Z]*\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 MOST_CANDIDATES = 200  # Bounds the work on text that is full of stray brackets.
@@ -32,14 +32,18 @@ def read_json(text: str, fits: Callable[[Any], bool], wanted: str) -> Any:
 
 
 def values(text: str) -> Iterator[Any]:
-    """The JSON values in a text, the likeliest answer first: the whole, what is fenced, then from last to first."""
+    """The JSON values in a text, the likeliest answer first: the whole, an object that ends or starts it, what is
+    fenced, then from last to first."""
     try:
         yield _loads(text)
         return
     except (ValueError, RecursionError):
         pass
     fenced = [span for block in _FENCE.findall(text) for span in list(bracketed(block)) or [block]]
-    spans = [*reversed(fenced), *reversed(list(bracketed(text)))]
+    bare = list(bracketed(text))
+    edges = [span for span in bare[-1:] if text.rstrip("` \n").endswith(span)]
+    edges += [span for span in bare[:1] if text.lstrip().startswith(span)]
+    spans = dict.fromkeys([*(span for span in edges if span[0] == "{"), *reversed(fenced), *reversed(bare)])
     for span in sorted(spans, key=lambda span: span[1:-1].isdecimal()):  # [2] is more likely a citation than a list.
         try:
             yield _loads(span)
@@ -79,13 +83,22 @@ def bracketed(text: str) -> Iterator[str]:
 def check_schema(schema: dict[str, Any]) -> str | None:
     """What is wrong with a JSON Schema, if anything."""
     from jsonschema import Draft202012Validator, SchemaError, validators
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
 
     try:
         validators.validator_for(schema, Draft202012Validator).check_schema(schema)
     except SchemaError as error:
         return f"at {error.json_path}: {shorten(error.message, 300)}"
-    if re.search(r'"\$ref": "(?!#)', json.dumps(schema)):
+    if re.search(r'"\$ref": "(?!#)', written := json.dumps(schema)):
         return "a $ref must point inside the schema, starting with #"
+    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
+    for reference in () if '"$id"' in written else re.findall(r'"\$ref": ("#(?:[^"\\]|\\.)*")', written):
+        try:
+            resolver.lookup(json.loads(reference))
+        except (Unresolvable, TypeError, ValueError):
+            return f"the $ref {shorten(reference, 200)} leads nowhere"
     return None
 
 

@@ -45,7 +45,7 @@ class ModelRoles:
         async def read(text: str) -> Plan:
             plan = plans.read_plan(text)
             if plan:
-                plan.subtasks = [subtask for subtask in plan.subtasks if not _is_done(subtask.id, subtask.goal, brief)]
+                plan.subtasks = plans.still_needed(plan.subtasks, brief.findings)
             if not plan or (repairing and not plan.subtasks):
                 return Plan()
             faults = plans.structural_faults(plan.subtasks, most=most, existing=brief.findings) or [
@@ -132,11 +132,6 @@ def _evidence(brief: Brief) -> list[Finding]:
 def _last_attempt(brief: Brief, bibliography: Bibliography) -> list[Section]:
     attempt = bibliography.adopt(brief.attempt) if brief.attempt else ""
     return [Section("last_attempt", attempt), Section("objection", brief.objection)]
-
-
-def _is_done(key: str, goal: str, brief: Brief) -> bool:
-    found = brief.findings.get(key)
-    return bool(found and found.result.status == "completed" and plans.same_goal(found.goal, goal))
 
 
 async def _conclude(talk: Conversation, check: Any = None) -> Result:

@@ -147,6 +147,11 @@ class Task(BaseModel):
     def uses_model(self) -> bool:
         return self.subtask.uses_model and not self.subtask.for_each
 
+    @property
+    def items(self) -> Finding:
+        """The dependency that `for_each` names. An ancestor's may have the same id, and comes earlier."""
+        return next(found for found in reversed(self.inputs) if found.key == self.subtask.for_each)
+
     def steered(self, feedback: str) -> "Task":
         """This task with a person's feedback, which the nodes below it inherit."""
         return self.model_copy(update={"feedback": (*self.feedback, feedback)}) if feedback else self

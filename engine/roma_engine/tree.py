@@ -29,6 +29,7 @@ class Node:
     """The parent's round that added this node."""
     is_list: bool = False
     is_each: bool = False
+    is_call: bool = False
     note: str = ""
     status: str = "pending"
     started: float | None = None
@@ -73,6 +74,7 @@ def shape(goal: str, steps: Iterable[Step]) -> dict[str, Node]:
                 number,
                 key in listed,
                 "for_each" in entry,
+                "arguments" in entry,
             )
     return dict(sorted(nodes.items(), key=lambda item: [int(part) for part in item[0].split(".")]))
 

@@ -65,6 +65,8 @@ async def aggregate(at: Place, brief: Brief) -> Result:
     try:
         result = await _conform(at, brief, await _combine(at, brief, findings))
     except Failure as failure:
+        if brief.attempt and not brief.attempt.failed:
+            raise  # The earlier answer stands, which is better than a list.
         result = join(findings, citing=at.run.spec.citations, headed=True)
         result.gaps = [task.gap(failure.code, f"The results could not be combined, so they are listed. {failure}")]
     sources = Bibliography(citing=False)

@@ -94,6 +94,8 @@ async def rerun(wiring: Wiring, settings: Settings, caller: Caller, given: argum
             raise RomaError("That run has no gaps to redo. Give the node_id of what should be done again.")
     elif given.node_id not in nodes:
         raise NotFound(f"Node {given.node_id!r} was not found. get_trace with this run_id lists the nodes.")
+    elif given.goal and given.result is None and nodes[given.node_id].is_call:
+        raise RomaError("That node is a tool call, which a goal cannot change. Give a result, or rerun its parent.")
     elif given.result is not None:
         schema = (
             spec.output_schema if given.node_id == ROOT else {"type": "array"} if nodes[given.node_id].is_list else None
@@ -196,14 +198,14 @@ async def _inherit(wiring: Wiring, earlier: RunRecord, workspace: Workspace, inp
         if versions[-1]:
             await workspace.write(inputs, name, await workspace.blobs.get(earlier.id, versions[-1]))
     results = {step.node_id: Result.model_validate_json(step.output) for step in steps if step.role == "result"}
-    findings = [
-        Finding(key=f"earlier run, node {node.id}", goal=node.goal, result=results[node.id])
+    findings = {  # A repair's subtask replaces the one whose key it has.
+        (node.parent, node.key): Finding(key=f"earlier run, node {node.id}", goal=node.goal, result=results[node.id])
         for node in tree_of(earlier.goal, steps).values()
         if node.id in results and not results[node.id].failed and (node.parent == ROOT or node.parent not in results)
-    ]
+    }
     if not findings:
         raise RomaError(f"Run {earlier.id} has no results to build on. Finish it first, with solve and its run_id.")
-    return findings
+    return list(findings.values())
 
 
 def opens_runs(root: Path) -> bool:
@@ -228,9 +230,8 @@ def _may_read(caller: Caller, path: Path, root: Path) -> bool:
 
 
 def _locate(name: str, roots: Sequence[Path], caller: Caller) -> Path:
-    given = Path(url2pathname(urlsplit(name).path) if name.startswith("file://") else name)
     try:
-        given = given.expanduser()
+        given = Path(url2pathname(urlsplit(name).path) if name.startswith("file://") else name).expanduser()
         candidates = (
             [given.resolve()]
             if caller.any_file or given.is_absolute()
@@ -238,7 +239,7 @@ def _locate(name: str, roots: Sequence[Path], caller: Caller) -> Path:
         )
         allowed = [path for path in candidates if caller.any_file or any(_may_read(caller, path, r) for r in roots)]
         path = next((path for path in allowed if path.is_file()), None)
-    except (OSError, RuntimeError) as error:
+    except (OSError, RuntimeError, ValueError) as error:
         raise RomaError(f"Cannot read {name}: {error}.") from error
     if not allowed:
         raise RomaError(

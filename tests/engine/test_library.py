@@ -70,7 +70,7 @@ async def test_a_folder_lets_a_run_resume(tmp_path):
     first, second, limits = [], [], Limits(max_concurrency=1)
     with pytest.raises(RomaError, match="Mend the key"):
         await solve("root", scripted(splitting("root", "a", "b", then=broken), first), folder=tmp_path, limits=limits)
-    result = await solve("root", scripted(lambda call: None, second), folder=tmp_path)
+    result = await solve("root", scripted(lambda call: None, second), folder=str(tmp_path))
     assert result.status == "completed"
     assert [(call.role, call.task) for call in second] == [
         ("executor", "b"),

@@ -106,6 +106,7 @@ def test_input_past_a_limit_is_refused(tmp_path, monkeypatch, limit):
         ("It is on the Seine [1].\n\n**Final answer:** Paris [2].", "Paris."),
         ("Final answer: Lyon\nOn second thought, no.\nFINAL ANSWER:\n**Paris**", "Paris"),
         ("Final answer: [1, 2]", "[1, 2]"),
+        ("**Final Answer**\nParis\nThat is my final answer: no doubt.", "Paris"),
     ],
 )
 def test_the_short_answer_is_the_last_final_line_without_marks(reply, answer):
@@ -153,3 +154,21 @@ def test_formulas_stay_text_in_csv_and_untouched_in_json_lines(tmp_path):
         cells = [row["answer"] for row in csv.DictReader(file)]
     assert cells == ["'=1+1", "'+1", "'-1", "'@SUM(A1)", "' =1", "x;'=1", "a-b", "é\nb"]
     assert [json.loads(line)["answer"] for line in (tmp_path / "out.jsonl").read_text().splitlines()] == texts
+
+
+@pytest.mark.parametrize(
+    "pair",
+    ["-$5|$5", ".5|5", "-.5|.5", "12|1-2", "3,5|35", "0,125|125", "12:30|1230", "1e-5|1e5", "–4|4", "5'10|510"],
+)
+def test_punctuation_that_changes_a_number_counts(pair):
+    answer, gold = pair.split("|")
+    assert not scoring.exact_match(answer, [gold])
+
+
+@pytest.mark.parametrize(
+    "pair",
+    ["1,000|1000", "$1,234,567.5|1234567.5", "1,00,000|100000", ".5|0.5", "-$5|$−5", "1990–95|1990 - 95", "1,2|1, 2"],
+)
+def test_spellings_of_one_number_match(pair):
+    answer, gold = pair.split("|")
+    assert scoring.exact_match(answer, [gold])

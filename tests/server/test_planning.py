@@ -155,6 +155,37 @@ async def test_for_each_makes_a_child_of_each_item(home):
     assert '"n"' not in seen_by(host, "executor", "study x")[0].text
 
 
+async def test_items_see_an_ancestors_dependency_with_the_id_of_their_list(home):
+    inner = splitting("inner", *EACH, then=lambda call: ["x"] if call.task == "list" else None)
+    outer = {"id": "list", "goal": "facts"}, {"id": "inner", "depends_on": ["list"], "atomic": False}
+    async with inside(splitting("root", *outer, then=inner)) as host:
+        await host.solve(goal="root")
+    assert "result of facts" in seen_by(host, "executor", "study x")[0].text
+
+
+async def test_feedback_reaches_items_and_what_uses_them(home):
+    async with inside(lambda call: ["x"] if call.task == "list" else None) as host:
+        state = await host.solve(goal="root", subtasks=EACH, review=["results"])
+        for decision, feedback in [
+            *(("approve", "ON-LIST"), ("approve", ""), ("revise", "AGAIN"), ("approve", "ON-ITEM"), ("approve", ""))
+        ]:
+            ids = [state["approvals"][0]["id"]]
+            state = await host.approve(run_id=state["run_id"], approval_ids=ids, decision=decision, feedback=feedback)
+    first, second = seen_by(host, "executor", "study x")
+    assert ("ON-LIST" in first.text, "AGAIN" in second.text) == (True, True)
+    assert "ON-ITEM" in seen_by(host, "aggregator", "root")[0].text
+
+
+async def test_what_could_never_work_is_refused_before_any_call(home):
+    call = {"id": "a", "goal": "add", "executors": ["calculator__evaluate"], "arguments": {"expression": "1+1"}}
+    async with inside(lambda call: None) as host:
+        with pytest.raises(Refused, match="leads nowhere"):
+            await host.solve(goal="root", output_schema={"properties": {"n": {"$ref": "#/nope"}}})
+        result = await host.solve(goal="root", subtasks=[call])
+        with pytest.raises(Refused, match="a goal cannot change"):
+            await host.rerun(run_id=result["run_id"], node_id="0.1", goal="subtract")
+
+
 async def test_for_each_beyond_max_nodes_does_what_fits_and_says_so(home):
     (home / "roma.toml").write_text("[limits]\nmax_nodes = 6")
     async with inside(lambda call: list(range(10)) if call.task == "list" else None) as host:

@@ -169,3 +169,17 @@ async def test_the_search_profile_reads_private_documents_offline(home, tmp_path
         result = await host.solve(goal="root", profile="search")
     assert result["status"] == "completed"
     assert result["sources"][0]["uri"].startswith((root / "alpha.md").as_uri())
+
+
+async def test_a_nested_agents_marks_are_renumbered_for_the_leaf_that_called_it(home):
+    async def ask() -> ToolResult:
+        """Ask an agent."""
+        return ToolResult(text="claim-inner [1]", sources=[Source(uri="https://example.org/inner")], cites=True)
+
+    def script(call):
+        calls = [*reading("a"), {"tool": "agent__ask", "arguments": {}}]
+        return (claims(call.text) if call.tool_outputs else calls) if call.role == "executor" else None
+
+    async with inside(script, toolkits=[*library([]), Toolkit("agent", "An agent.", [Tool.of(ask)])]) as host:
+        result = await host.solve(goal="root", profile="search")
+    assert (result["answer"], result["sources"][0]["uri"]) == ("claim-inner [1]", "https://example.org/inner")

@@ -103,3 +103,51 @@ async def test_a_replacement_that_fails_leaves_the_old_result(home):
     async with inside(splitting("root", "a", "b", combine="concat", then=script)) as host:
         result = await host.solve(goal="root")
     assert (result["answer"], result["gaps"][0]["goal"]) == ("result of a\n\nresult of b", "new a")
+
+
+def rejecting_once(mend):
+    """A script whose verifier rejects the first answer, and which leaves the rest to `mend`."""
+    verdicts = iter([{"ok": False, "feedback": "wrong"}])
+    return lambda call: (call.role == "verifier" and next(verdicts, None)) or mend(call)
+
+
+async def test_a_repair_that_cannot_be_combined_leaves_the_first_answer(home):
+    def mend(call):
+        if call.role == "aggregator" and "<objection>" in call.text:
+            raise Failure("provider_error", "down")
+        return {"aggregator": {"n": 1}, "planner": {"subtasks": []}}.get(call.role)
+
+    async with inside(splitting("root", "a", "b", then=rejecting_once(mend))) as host:
+        result = await host.solve(goal="root", output_schema={"type": "object"})
+    assert (result["status"], result["data"]) == ("partial", {"n": 1})
+
+
+async def test_a_repair_may_go_over_a_list_that_exists(home):
+    def mend(call):
+        each = plan({"id": "each", "goal": "study {item}", "for_each": "list"})
+        return each if call.role == "planner" else ["x", "y"] if call.task == "list" else None
+
+    async with inside(splitting("root", "list", then=rejecting_once(mend))) as host:
+        assert (await host.solve(goal="root"))["status"] == "completed"
+    assert executed(host) == ["list", "study x", "study y"]
+
+
+async def test_a_replacement_redoes_the_dependants_listed_with_it_and_hides_the_old_results(home):
+    total = {"id": "total", "depends_on": ["rate"]}
+
+    def mend(call):
+        return plan({"id": "rate", "goal": "true rate"}, total, "other") if call.role == "planner" else None
+
+    first = {"id": "rate", "goal": "false rate"}
+    async with inside(splitting("root", first, total, "other", then=rejecting_once(mend))) as host:
+        result = await host.solve(goal="root")
+        assert sorted(executed(host)) == ["false rate", "other", "total", "total", "true rate"]
+        await host.solve(goal="follow up", from_run=result["run_id"])
+    seen = host.calls[-1].text
+    assert ("true rate" in seen, "false rate" in seen) == (True, False)
+
+
+async def test_a_rejection_stands_until_a_verifier_lifts_it(home):
+    async with inside(rejecting_once(lambda call: "Hmm." if call.role == "verifier" else None)) as host:
+        result = await host.solve(goal="root")
+    assert (result["status"], [gap["code"] for gap in result["gaps"]]) == ("partial", ["unverified"])

@@ -278,6 +278,8 @@ async def test_files_come_only_from_roots(home, tmp_path):
         for path in (tmp_path / "secret.txt", root / "link.txt", "../secret.txt"):
             with pytest.raises(Refused, match="add its folder to roots"):
                 await host.solve(goal="root", files=[str(path)])
+        with pytest.raises(Refused, match="Cannot read"):
+            await host.solve(goal="root", files=["file://[x"])
         result = await host.solve(goal="root", files=[str(root / "notes.txt")])
     assert "inside" in result["answer"]
     assert "<files>\nnotes.txt\n</files>" in host.calls[0].text

@@ -16,6 +16,7 @@ ROWS = [{"id": n, "price": {"usd": n / 2}} for n in range(1000)]
     [
         (ToolResult(text="Note: prices are old.\n...", data=ROWS, sources=[Source(uri="x:y")]), "prices are old"),
         (ToolResult(text=json.dumps(ROWS)), ""),
+        (ToolResult(text=json.dumps(ROWS), data={"result": json.dumps(ROWS)}), ""),
         (ToolResult(text=json.dumps({"next": "abc", "result": {"rows": ROWS}})), '{"next": "abc"}'),
         (ToolResult(text="id,price_usd\n" + "".join(f"{n},{n / 2}\n" for n in range(1000))), ""),
     ],

@@ -48,7 +48,7 @@ def _convert(text: str, data: Any, name: str) -> tuple[bytes, str] | None:
 
 def _find(text: str, data: Any) -> tuple[Sheet | None, str]:
     """The table, and as JSON whatever came with it, such as units or a cursor."""
-    if data is None:
+    if data in (None, {"result": text}):  # The Python SDK wraps a tool's text so.
         with suppress(ValueError):
             data = json.loads(text)
     if len(lists := record_lists(data)) == 1:

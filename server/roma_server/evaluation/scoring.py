@@ -13,6 +13,7 @@ ASK_FOR_FINAL_LINE = (
 )
 Z = NormalDist().inv_cdf(0.975)
 _FINAL_LINE = re.compile(r"final answer[*_ ]{0,4}[:：][*_\s]*(.+)", re.IGNORECASE)
+_OWN_LINE = re.compile(r"^[#*_> ]*final answer[*_ ]{0,4}(?:[:：]|$)[*_\s]*(.+)", re.IGNORECASE | re.MULTILINE)
 _MARK = re.compile(r" ?\[(?:\?|\d{1,3}(?: ?[,–-] ?\d{1,3})*)\](?!\()")
 # Punctuation goes, but for what changes the meaning: 3.5 is not 35, -4 is not 4, and C++ is not C.
 _PUNCTUATION = re.compile(
@@ -28,8 +29,8 @@ _SPELLINGS = (
 
 
 def short_answer(reply: str) -> str:
-    """The last final line, or else the whole reply, without citation marks."""
-    answer: str = [reply, *_FINAL_LINE.findall(reply)][-1]
+    """The last final line, one in mid-sentence if need be, or else the whole reply, without citation marks."""
+    answer: str = [reply, *_FINAL_LINE.findall(reply), *_OWN_LINE.findall(reply)][-1]
     return _MARK.sub("", answer).strip("*_ \t\r\n") or answer.strip()
 
 
