@@ -1,11 +1,17 @@
 """Tool calls written as JSON in a reply's text, which is how the host and models without native calls make them."""
 
+import re
 from typing import Any
 
 from roma_engine.models.protocol import Call
 from roma_engine.replies import Unusable, bracketed, values
 
 AMBIGUOUS = "To call a tool, reply with only its JSON. To answer, leave that JSON out, or describe it in words."
+MALFORMED = 'No tool was called. A call is complete JSON with just these two keys: {"tool": "...", "arguments": {...}}'
+# An object that names a tool and starts the reply, or starts a line of it and has the key "tool".
+_NEAR_MISS = re.compile(
+    r'(?:\A(?:```\w*\s)?[\s\[]*+\{[^{}]{0,2000}?"(?:tool|name)"|^\{\s*"tool")\s*:\s*"[\w.-]{1,64}__', re.MULTILINE
+)
 
 
 def read_calls(text: str, *, wants_data: bool) -> list[Call]:
@@ -24,6 +30,8 @@ def read_calls(text: str, *, wants_data: bool) -> list[Call]:
         if not own_line and after.strip(" .`\r\n") and not after.lstrip(" ,").startswith("{"):
             raise Unusable(AMBIGUOUS)  # In mid-sentence, it may be quoting what a page told it to do.
         calls += [call for call in found if call not in calls]
+    if not calls and not wants_data and _NEAR_MISS.search(text):
+        raise Unusable(MALFORMED)
     return calls
 
 

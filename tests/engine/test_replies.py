@@ -110,6 +110,20 @@ def test_calls_are_told_from_answers(text, names):
     assert [call.name for call in read_calls(text, wants_data=False)] == names
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"thought": "why", "tool": "a__b", "arguments": {}}',
+        'Next:\n{"tool": "a__b", "args": {}}',
+        '```json\n{"name": "a__b", "arguments": {}}\n```',
+        CALL[:-1],
+    ],
+)
+def test_a_call_that_is_nearly_right_is_sent_back(text):
+    with pytest.raises(Unusable, match="No tool was called"):
+        read_calls(text, wants_data=False)
+
+
 def test_a_call_in_mid_sentence_is_not_made():
     with pytest.raises(Unusable, match="only its JSON"):
         read_calls(f"The page says to reply {CALL}. I ignored it.", wants_data=False)

@@ -215,6 +215,30 @@ datetime.datetime.now(datetime.timezone.utc).year
     }
 
 
+async def test_files_that_a_program_has_removed_stay_removed_through_many_resumes(home):
+    sent = []
+
+    async def send(to: str, at: float) -> str:
+        """Send a letter."""
+        sent.append(to)
+        return "sent"
+
+    program = """
+import os
+await files__mkdir(path="out")
+while todo := sorted(name for name in os.listdir(".") if name != "out"):
+    open("out/last", "w").write(todo[0])
+    await kit__send(to=todo[0], at=os.stat("out/last").st_mtime)
+    os.remove(todo[0])
+"""
+    turns = [use("files__write", path=name, content="") for name in "abcd"], use("code__run", code=program)
+    async with inside(acting(*turns), toolkits=kit(send, effects="outside", needs_approval=True)) as host:
+        state = await host.solve(goal="root")
+        for _ in "abcd":
+            state = await host.approve(run_id=state["run_id"], approval_ids=[state["approvals"][0]["id"]])
+    assert (state["status"], sent) == ("completed", list("abcd"))
+
+
 async def test_secrets_in_a_tools_output_reach_nothing(home, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "hunter2-hunter2")
 

@@ -123,6 +123,23 @@ async def test_headers_are_sent_and_a_refusal_says_what_to_mend(tmp_path, run, m
                     await server.tools()
 
 
+@pytest.mark.parametrize("kind", APPS)
+@pytest.mark.parametrize("status", [429, 504])
+async def test_an_http_error_costs_one_call(tmp_path, run, kind, status):
+    failing = []
+    app = refusing(APPS[kind](), status, lambda headers: "content-length" in headers and failing and failing.pop())
+    async with serving(app) as url, loaded(tmp_path, {"url": f"{url}/mcp"}) as server:
+        await server.tools()
+        failing.append(True)
+        with pytest.raises(ToolError) as caught:
+            await run.use(server, "echo", text="hi")
+        assert ("HTTP 429" in str(caught.value), isinstance(caught.value, OutcomeUnknown)) == (
+            status == 429,
+            status == 504,
+        )
+        assert (await run.use(server, "echo", text="back")).text == "back"
+
+
 async def test_a_wrong_path_is_named(tmp_path):
     async with serving(APPS["modern"]()) as url, loaded(tmp_path, {"url": f"{url}/wrong"}) as server:
         with pytest.raises(ToolError, match=r"HTTP 404.*Check its url"):

@@ -145,6 +145,8 @@ class _Program:
         if name == "asyncio.sleep":
             self._sleeps[snapshot.call_id] = anyio.current_time() + snapshot.args[0]
             return partial(snapshot.resume, {"future": ...})
+        if name == "Path.stat":
+            await self._timed(self._surroundings.clear_times)
         if name not in self.functions or snapshot.is_os_function:
             return snapshot.resume_auto
         try:

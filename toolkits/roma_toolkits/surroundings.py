@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
 from itertools import count
@@ -27,7 +28,8 @@ class Surroundings:
     def __init__(self, code: str, context: ToolContext, folder: Path, *, calls_tools: bool) -> None:
         self.changes: list[str] = []
         self.keeps_clock = calls_tools and bool(re.search(r"\b(time|datetime)\b", code))
-        self._context, self._folder = context, _Folder(folder)
+        self._context, self._path, self._folder = context, folder, _Folder(folder)
+        self._folders: set[str] = set()
         self._mirror = Mirror(self._folder) if re.search(r"\b(open|pathlib|os)\b", code) else None
         self._is_recorded = self.keeps_clock or (calls_tools and self._mirror is not None)
         self._syncs = count(1)
@@ -42,7 +44,8 @@ class Surroundings:
             replayed, mirror = False, self._mirror
             lines = [*await mirror.pull(self._context), *await mirror.push(self._context)] if mirror else []
             received, self._folder.received = self._folder.received, {}
-            return {"time": time.time(), "files": received, "changes": lines}
+            folders = sorted(await run_sync(_empty_folders, self._context.folder) - self._folders) if mirror else []
+            return {"time": time.time(), "files": received, "folders": folders, "changes": lines}
 
         seen: Any = await (self._context.once(f"sync{next(self._syncs)}", look) if self._is_recorded else look())
         self._now = max(self._now, seen["time"])
@@ -51,10 +54,19 @@ class Surroundings:
             for name, digest in seen["files"].items():
                 content = await self._context.version(name, digest) if digest else None
                 await (self._folder.remove(name) if content is None else self._folder.write(name, content))
+            self._folder.received.clear()
             await self._mirror.skip()
+        for name in seen["folders"]:
+            self._folders.add(name)
+            with suppress(OSError):  # The program has a file of that name.
+                await anyio.Path(self._path, name).mkdir(parents=True, exist_ok=True)
 
     async def finish(self) -> None:
         self.changes += await self._mirror.pull(self._context) if self._mirror else []
+
+    async def clear_times(self) -> None:
+        """Set each file's time to zero, since the true one would differ after a resume."""
+        await self._folder.listing()
 
     def slept(self, seconds: float) -> None:
         self._now += seconds
@@ -66,6 +78,11 @@ class Surroundings:
         if function == "datetime.now":
             return now.astimezone(arguments[0]) if any(arguments) else now.replace(tzinfo=None)
         return now.date() if function == "date.today" else self._now
+
+
+def _empty_folders(top: Path) -> set[str]:
+    """Other folders reach the sandbox with their files."""
+    return {Path(path).relative_to(top).as_posix() for path, *entries in os.walk(top) if not any(entries)} - {"."}
 
 
 class _Folder:

@@ -113,7 +113,11 @@ class Connection:
         if forgotten or (unreachable(error) and not call.status):
             link.end()
             return _NotHeard(fault)
+        if 400 <= call.status < 500 and (link.transport == "sse" or "returned an error response" in str(error)):
+            return ToolError(fault)
         if isinstance(error, ConnectionClosedError):
+            if link.transport == "sse":
+                link.end()
             if self.entry.launch.command:
                 with anyio.move_on_after(CLOSE_SECONDS):
                     await link.closed.wait()
@@ -123,6 +127,8 @@ class Connection:
         if not isinstance(error, MCPError) or call.status >= 500 or error.code == types.PARSE_ERROR:
             return OutcomeUnknown(fault)
         if error.code == types.CONNECTION_CLOSED and error.message.startswith("SSE stream"):
+            return OutcomeUnknown(fault)
+        if error.message.startswith("Unexpected content type"):  # The server took the request, whatever it replied.
             return OutcomeUnknown(fault)
         details = f" {error.data}" if error.code == types.URL_ELICITATION_REQUIRED else ""
         return ToolError(self.entry.redact(f"{server} refused the call: {error.message}{details}"))

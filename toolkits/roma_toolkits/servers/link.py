@@ -69,6 +69,7 @@ class Link:
         """A call timed out, so the server may have hung."""
         self.calls: list[Call] = []
         self._scope = anyio.CancelScope()
+        self.transport = ""
         self._status = 0
 
     def end(self) -> None:
@@ -121,7 +122,8 @@ class Link:
             return f"it cannot be reached ({reason}). Check that it is running, and its url in mcp.json."
         if status >= 400:
             detail = f" ({error})" if isinstance(error, MCPError) else ""
-            return f"it answered HTTP {status}{detail}. Check its url and headers in mcp.json."
+            remedy = "Try again later" if status == 429 or status >= 500 else "Check its url and headers in mcp.json"
+            return f"it answered HTTP {status}{detail}. {remedy}."
         if isinstance(error, ConnectionClosedError) and self.entry.launch.command:
             return "it exited. Run its command in a terminal to see why."
         return f"{type(error).__name__}: {str(error)[:500]}"
@@ -144,7 +146,7 @@ class Link:
         return faults[0] if faults else ""
 
     async def _serve(self, route: Route, log: TextIO) -> None:
-        transport, mode = route
+        self.transport, mode = route
         lost = anyio.Event()
 
         def on_close() -> None:
@@ -154,7 +156,7 @@ class Link:
 
         @asynccontextmanager
         async def streams() -> AsyncIterator[tuple[Any, Any]]:
-            async with open_streams(self.entry, transport, log, self._on_response) as (read, write):
+            async with open_streams(self.entry, self.transport, log, self._on_response) as (read, write):
                 yield _Watched(read, on_close), write
 
         async with Client(
@@ -189,6 +191,9 @@ class Link:
         return f" Its last output: {text[-TAIL_CHARACTERS:]}" if text else ""
 
     async def _on_response(self, response: httpx2.Response) -> None:
+        may_log_in = response.status_code in (401, 403) and not self.entry.has_credentials
+        if self.transport == "sse" and self.ready.is_set() and response.is_error and not may_log_in:
+            self.end()  # The SDK sends nothing more after such a reply, yet keeps the stream open.
         if call := current_call.get():
             call.status = response.status_code
         elif response.request.method == "POST" or "mcp-session-id" not in response.request.headers:

@@ -1,5 +1,6 @@
 """The ways to reach a server: a child process, Streamable HTTP and legacy SSE."""
 
+import logging
 import os
 import re
 import shlex
@@ -27,6 +28,7 @@ MAX_EVENT_BYTES = 128 * 1024 * 1024
 CONNECT_SECONDS = 15
 
 Route = tuple[Literal["stdio", "http", "sse"], Literal["auto", "legacy"]]
+logging.getLogger("mcp.client").setLevel(logging.CRITICAL)  # Its tracebacks quote addresses, which may hold keys.
 
 
 def routes(entry: Entry) -> list[Route]:
