@@ -79,6 +79,10 @@ class Conversation:
             last = number - corrections > self.at.run.limits.max_turns or repeats >= MOST_REPEATS
             here = self.at / f"turn{number}"
             reply = await call_model(here, self.role, self.model, partial(self._draft, last))
+            if reply.refused:
+                raise Failure(
+                    "refused", f"{self.model.name} refused the request, or its content filter ended the reply."
+                )
             reply.text = without_reasoning(reply.text)
             self.host_sources = [source.model_copy(update={"node_id": here.task.id}) for source in reply.sources]
             self.turns.append(turn := Turn(reply))

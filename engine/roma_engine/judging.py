@@ -26,12 +26,14 @@ class CitationCheck(BaseModel):
 
 async def judge(at: Place, brief: Brief, result: Result) -> Result | Brief:
     """The node's result, or what the next round must mend."""
+    setback = ""
     if result.failed:
         code = result.gaps[0].code
         if brief.attempt is None and not brief.findings and code not in _FINAL and _may_reroute(at):
             return _again(brief, result, f"The attempt in one piece failed: {result.gaps[0].reason}")
         if brief.attempt is None or code == "rejected" or _failed_with(brief.attempt, "too_hard"):
             return result
+        setback = f"This is unchanged, because the attempt to change it failed: {result.gaps[0].reason}"
         result = _keep(brief.attempt, result)
         if result.failed:
             return result
@@ -40,7 +42,7 @@ async def judge(at: Place, brief: Brief, result: Result) -> Result | Brief:
         met_limit = any(gap.code in LIMIT_CODES for gap in result.gaps)
         if objection and brief.repairs < at.run.limits.max_repairs and not met_limit:
             return _again(brief, result, objection)
-    return await _review(at, brief, result) if _is_reviewed(at, brief) else result
+    return await _review(at, brief, result, setback) if _is_reviewed(at, brief) else result
 
 
 def is_futile(brief: Brief) -> bool:
@@ -132,9 +134,9 @@ def _is_reviewed(at: Place, brief: Brief) -> bool:
     )
 
 
-async def _review(at: Place, brief: Brief, result: Result) -> Result | Brief:
+async def _review(at: Place, brief: Brief, result: Result, setback: str) -> Result | Brief:
     task = brief.task
-    note = " ".join(gap.reason for gap in result.gaps[:5]) or None
+    note = " ".join([setback, *(gap.reason for gap in result.gaps[:5])]).strip() or None
     decision = await (at / "review").ask(
         Approval(kind="result", goal=task.goal, result=result.text, note=note, output_schema=task.output_schema)
     )

@@ -13,7 +13,7 @@ from roma_engine.plans import ranks
 from roma_engine.run import Place, Run
 from roma_engine.spec import ROOT
 from roma_engine.storage.records import Step
-from roma_engine.tasks import Brief, Finding, Override, Plan, Result, Subtask, Task
+from roma_engine.tasks import Brief, Combine, Finding, Override, Plan, Result, Subtask, Task
 from roma_engine.working import aggregate, execute
 
 STARTS_AT_ONCE = 50  # A wide plan starts in batches, no faster than its calls are made.
@@ -29,6 +29,8 @@ async def solve(run: Run, brief: Brief, round_number: int = 1) -> Result:
             brief = await solve_subtasks(run, brief, plan)
         elif is_futile(brief):
             raise Failure("no_repair", "The planner found nothing to add.")
+        elif brief.by_person:
+            brief.combine = "synthesize"  # The same results joined again would ignore what the person asked.
         if brief.findings:
             result = await aggregate(Place(run, brief.task, f"{name}/aggregate"), brief)
         else:
@@ -74,11 +76,17 @@ async def solve_subtasks(run: Run, brief: Brief, plan: Plan) -> Brief:
     return brief.model_copy(
         update={
             "findings": brief.findings | {subtask.id: found[subtask.id] for subtask in plan.subtasks},
-            "combine": brief.combine if brief.findings else plan.combine,
+            "combine": _combination(brief, plan),
             "children": brief.children + len(plan.subtasks),
             "gaps": brief.gaps + plan.gaps,
         }
     )
+
+
+def _combination(brief: Brief, plan: Plan) -> Combine:
+    """A repair keeps the way of combining, unless it adds one result in place of joined sections."""
+    supersedes = (brief.combine, plan.combine) == ("concat", "last") and plan.subtasks[-1].id not in brief.findings
+    return plan.combine if supersedes or not brief.findings else brief.combine
 
 
 def _better(new: Finding, replaced: Finding | None) -> Finding:
@@ -124,7 +132,7 @@ async def settle(run: Run, task: Task, needs: list[Finding]) -> Finding:
         return result
 
     result = await Place(run, task, "result").step("result", Result, work)
-    return Finding(key=task.subtask.id, goal=task.goal, kind=task.subtask.kind, result=result)
+    return Finding(key=task.subtask.id, goal=task.goal, kind=task.subtask.kind, result=result, subtask=task.subtask)
 
 
 async def solve_root(run: Run) -> Result:

@@ -33,7 +33,8 @@ async def call_model(at: Place, role: str, model: Model | Host, draft: Draft) ->
 
     async def call(step: Step, model: Model) -> Reply:
         traits = await model.traits()
-        free = await run.services.model_slots.take(run.id, at.task.rank, run.limits.max_concurrency)
+        throttle = getattr(model, "throttle", None)
+        free = await run.services.model_slots.take_paced(run.id, at.task.rank, run.limits.max_concurrency, throttle)
         try:
             run.journal.check()
             with run.clock.limit(closing=closing):

@@ -1,6 +1,7 @@
 """Deciding how a node is split, up to the step that accepts its plan."""
 
 import json
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any
@@ -70,7 +71,7 @@ async def _draft(at: Place, brief: Brief, *, first: bool) -> Plan:
     if shown := (at / "draft").recorded(Plan):
         return shown
     if task.subtask.for_each:
-        return _expand(task)
+        return _expand(task.subtask, await _items(at))
     if first and brief.attempt is None and _is_given(at):
         return Plan(subtasks=run.spec.subtasks or [])
     if not may_split(at):
@@ -136,7 +137,8 @@ async def _estimate(at: Place, plan: Plan) -> dict[str, Any]:
     calls += ["verifier"] * (run.spec.verify == "all" or (run.spec.verify == "root" and not at.task.depth))
     for subtask in plan.subtasks or [at.task.subtask]:
         if subtask.uses_model and plan.subtasks:
-            calls += ["atomizer"] * (not subtask.atomic and at.task.depth + 1 < run.limits.max_depth)
+            asks = not subtask.atomic or run.spec.atomizer == "always"
+            calls += ["atomizer"] * (asks and at.task.depth + 1 < run.limits.max_depth)
             calls += ["verifier"] * (run.spec.verify == "all")
         calls += [subtask.kind] * subtask.uses_model
     cost: float | None = 0.0
@@ -152,13 +154,20 @@ async def _estimate(at: Place, plan: Plan) -> dict[str, Any]:
     return {"model_calls": len(calls), "cost_usd": cost and round(cost, 4), "note": note}
 
 
-def _expand(task: Task) -> Plan:
-    """One child for each item of the list that a dependency gave."""
-    template, listed = task.subtask, task.items.result
-    try:  # A repair may name a subtask that was not asked for a list.
-        items = listed.data if isinstance(listed.data, list) else read_data(listed.text, {"type": "array"})
-    except Unusable:
-        raise Failure("bad_reply", f"for_each needs a list, and {template.for_each!r} gave none.") from None
+async def _items(at: Place) -> Any:
+    """The list that a dependency gave. A repair may name one that was not asked for a list, so a model makes it one."""
+    found, schema = at.task.items, {"type": "array"}
+    if isinstance(found.result.data, list):
+        return found.result.data
+    with suppress(Unusable):
+        return read_data(found.result.text, schema)
+    task = Task(id=at.task.id, subtask=Subtask(id=found.key, goal=found.goal), output_schema=schema)
+    brief = Brief(task=task, findings={found.key: found})
+    return (await at.run.services.roles.aggregate(Place(at.run, task, at.path) / "convert", brief)).data
+
+
+def _expand(template: Subtask, items: list[Any]) -> Plan:
+    """One child for each item."""
     goal = template.goal if "{item}" in template.goal else f"{template.goal}\nItem: {{item}}"
     return Plan(
         subtasks=[

@@ -51,7 +51,10 @@ def still_needed(subtasks: Sequence[Subtask], findings: Mapping[str, Finding]) -
 
     def is_done(subtask: Subtask) -> bool:
         found = findings.get(subtask.id)
-        return bool(found and found.result.status == "completed" and same_goal(found.goal, subtask.goal))
+        if not (found and found.result.status == "completed" and same_goal(found.goal, subtask.goal)):
+            return False
+        stated = subtask.model_dump(include={"kind", "executors", "arguments"}, exclude_defaults=True)
+        return all(value == getattr(found.subtask, name, value) for name, value in stated.items())
 
     needed = {subtask.id for subtask in subtasks if not is_done(subtask)}
     while stale := {s.id for s in subtasks if s.id not in needed and needed.intersection(s.depends_on)}:

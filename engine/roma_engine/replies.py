@@ -11,6 +11,7 @@ _REASONING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)", re.DO
 _OPENING = re.compile(r"[{\[]")
 _SURELY_JSON = re.compile(r'\{\s*"|\[\s*[{\["]')
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}\[\]]', re.DOTALL)
+_MARK_OR_BOX = re.compile(r"\[(?:\d+| )\]")
 _FENCE = re.compile(r"^ *```[a-zA-Z]*\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 MOST_CANDIDATES = 200  # Bounds the work on text that is full of stray brackets.
 
@@ -40,11 +41,12 @@ def values(text: str) -> Iterator[Any]:
     except (ValueError, RecursionError):
         pass
     fenced = [span for block in _FENCE.findall(text) for span in list(bracketed(block)) or [block]]
-    bare = list(bracketed(text))
+    lines = set(map(str.strip, text.splitlines()))
+    bare = [span for span in bracketed(text) if span in lines or not _MARK_OR_BOX.fullmatch(span)]
     edges = [span for span in bare[-1:] if text.rstrip("` \n").endswith(span)]
     edges += [span for span in bare[:1] if text.lstrip().startswith(span)]
     spans = dict.fromkeys([*(span for span in edges if span[0] == "{"), *reversed(fenced), *reversed(bare)])
-    for span in sorted(spans, key=lambda span: span[1:-1].isdecimal()):  # [2] is more likely a citation than a list.
+    for span in spans:
         try:
             yield _loads(span)
         except RecursionError:

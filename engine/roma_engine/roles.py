@@ -36,6 +36,7 @@ class ModelRoles:
         talk.add_before(Section("executors", await run.toolbox.catalogue(task.subtask.executors, task.goal)))
         talk.add(*(finding_section("subtask_result", found, talk.bibliography) for found in brief.findings.values()))
         talk.add(*_last_attempt(brief, talk.bibliography))
+        talk.add(Section("joining", instructions(run, "joining") if brief.combine == "concat" else ""))
         must_split = run.spec.must_plan and not task.depth and not repairing
         deeper = (
             "Those not atomic may be split again." if task.depth + 1 < run.limits.max_depth else "None is split again."
@@ -105,7 +106,8 @@ class ModelRoles:
         talk.add(Section("faults", brief.objection))
         wanted = '{"ok": true} or {"ok": false, "feedback": "..."}'
         value = await talk.answer(lambda text: read_json(text, partial(_has_flag, "ok"), wanted))
-        return Verdict(ok=bool(_flag(value["ok"])), feedback=str(value.get("feedback") or ""), by=talk.model.name)
+        by = talk.turns[-1].reply.model or talk.model.name
+        return Verdict(ok=bool(_flag(value["ok"])), feedback=str(value.get("feedback") or ""), by=by)
 
 
 def converse(at: Place, role: str, prompts: Sequence[str], kind: str = "", *, wants_json: bool = False) -> Conversation:

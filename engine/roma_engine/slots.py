@@ -1,11 +1,13 @@
 """Bounds on calls in flight, shared by all runs in a process."""
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import count
 
 import anyio
+
+from roma_engine.models.throttle import Throttle
 
 LONG_LINE = 200
 
@@ -20,6 +22,7 @@ class Slots:
         self._caps: dict[str, int] = {}
         self._gone: set[anyio.Event] = set()
         self._arrivals = count()
+        self._lines: dict[Throttle, Slots] = defaultdict(lambda: Slots(1))
 
     async def take(self, run_id: str, rank: int, cap: int) -> Callable[[], None]:
         """Wait for a slot, of which the run may hold `cap`. Returns what frees it; a second call does nothing."""
@@ -49,10 +52,24 @@ class Slots:
             raise
         return free
 
+    async def take_paced(self, run_id: str, rank: int, cap: int, throttle: Throttle | None) -> Callable[[], None]:
+        """As `take`. While a provider holds calls back, its next ones wait in a fair line, and hold no slot."""
+        free = await self.take(run_id, rank, cap)
+        if not (throttle and throttle.is_holding):
+            return free
+        free()
+        leave = await self._lines[throttle].take(run_id, rank, 1)
+        try:
+            await throttle.wait_until_clear()
+            return await self.take(run_id, rank, cap)
+        finally:
+            leave()
+
     async def wait_for_short_line(self, run_id: str) -> None:
         """Return once few of the run's calls are queued, so that a wide plan need not hold all its nodes in memory."""
-        while len(queue := self._queues.get(run_id, [])) > LONG_LINE:
-            await queue[0][-1].wait()
+        for slots in (self, *self._lines.values()):
+            while len(queue := slots._queues.get(run_id, [])) > LONG_LINE:
+                await queue[0][-1].wait()
 
     def _grant(self) -> None:
         while self._free and (ready := [run for run in self._queues if self._held[run] < self._caps[run]]):

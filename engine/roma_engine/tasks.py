@@ -123,6 +123,7 @@ class Finding(BaseModel):
     goal: str
     kind: Kind = "think"
     result: Result
+    subtask: Subtask | None = Field(default=None, exclude=True)
 
 
 class Task(BaseModel):

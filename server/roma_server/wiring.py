@@ -87,7 +87,7 @@ class Wiring:
             model: Model = CommandModel(settings) if settings.command else self._provider(settings)
             if settings.fallback:
                 same_provider = not settings.command and _provider(settings.fallback) == _provider(settings.model)
-                shared = {"temperature", "max_tokens", "timeout_seconds"}
+                shared = {"temperature", "max_tokens", "context_tokens", "timeout_seconds"}
                 inherited = settings.model_dump(include=shared | {"api_base", "api_key"} if same_provider else shared)
                 model = WithFallback(model, self._provider(ModelSettings(model=settings.fallback, **inherited)))
             self._models[key] = model

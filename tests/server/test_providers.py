@@ -111,6 +111,7 @@ async def test_a_call_that_never_returns_times_out(home):
         (error(400, "Incorrect API key provided."), "bad_key"),
         (error(404, "The model does not exist"), "unknown_model"),
         (Raw({"message": "You exceeded your current quota.", "code": "insufficient_quota"}, status=429), "no_credit"),
+        (error(429, '{"details": [{"retryDelay": "30000s"}]}'), "rate_limited"),
         (error(429, "Come back tomorrow", retry_after="86400"), "rate_limited"),
     ],
 )
@@ -221,6 +222,29 @@ async def test_the_fallback_answers_what_the_first_model_cannot(home):
     )
     assert (result["answer"], calls[-1].role) == ("done", "spare")
     assert '"model": "openai/spare"' in trace
+
+
+async def test_a_failing_fallback_does_not_hide_what_to_mend(home):
+    refusals = {"executor": error(402, "Pay up"), "spare": error(400, "no")}
+    result, _, _ = await solved(home, lambda call: refusals[call.role], 'fallback = "openai/spare"')
+    assert (result["status"], result["error"]["code"]) == ("interrupted", "no_credit")
+
+
+async def test_a_filtered_reply_is_a_refusal_and_is_paid_for_once(home):
+    result, _, _ = await solved(home, lambda call: Raw({"content": "I"}, "content_filter"))
+    assert (result["error"]["code"], result["usage"]["model_calls"]) == ("refused", 1)
+
+
+async def test_calls_that_one_provider_holds_back_leave_their_slots_to_another(home):
+    with provider() as slow, provider() as idle:
+        other = f'[profiles.other.models.default]\napi_base = "{idle.url}"\n'
+        (home / "roma.toml").write_text(OFF + slow.settings("rpm = 1") + other)
+        async with inside() as host:
+            large = await host.solve(goal="large", subtasks=plan(*map(str, range(40)))["subtasks"], wait_seconds=0)
+            while not large["usage"]["model_calls"]:
+                large = await host.solve(run_id=large["run_id"], wait_seconds=0.05)
+            small = await host.solve(goal="small", profile="other", max_depth=0)
+    assert (small["status"], len(slow.calls)) == ("completed", 1)
 
 
 async def test_context_tokens_bounds_the_prompt(home):

@@ -1,5 +1,7 @@
 """Verification, and mending what it finds."""
 
+import pytest
+
 from roma_engine.errors import Failure
 from tests.harness import inside
 from tests.provider import plan, splitting
@@ -122,10 +124,12 @@ async def test_a_repair_that_cannot_be_combined_leaves_the_first_answer(home):
     assert (result["status"], result["data"]) == ("partial", {"n": 1})
 
 
-async def test_a_repair_may_go_over_a_list_that_exists(home):
+@pytest.mark.parametrize("listed", ['["x", "y"]', "They are x and y [1].", "- [ ] x\n- [ ] y"])
+async def test_a_repair_may_go_over_a_list_that_exists(home, listed):
     def mend(call):
         each = plan({"id": "each", "goal": "study {item}", "for_each": "list"})
-        return each if call.role == "planner" else ["x", "y"] if call.task == "list" else None
+        replies = {"executor": listed, "aggregator": ["x", "y"]} if call.task == "list" else {"planner": each}
+        return replies.get(call.role)
 
     async with inside(splitting("root", "list", then=rejecting_once(mend))) as host:
         assert (await host.solve(goal="root"))["status"] == "completed"
@@ -151,3 +155,35 @@ async def test_a_rejection_stands_until_a_verifier_lifts_it(home):
     async with inside(rejecting_once(lambda call: "Hmm." if call.role == "verifier" else None)) as host:
         result = await host.solve(goal="root")
     assert (result["status"], [gap["code"] for gap in result["gaps"]]) == ("partial", ["unverified"])
+
+
+async def test_a_repair_may_change_only_a_calls_arguments(home):
+    def total(expression):
+        return {"id": "a", "executors": ["calculator__evaluate"], "arguments": {"expression": expression}}
+
+    mend = rejecting_once(lambda call: plan(total("6*7")) if call.role == "planner" else None)
+    async with inside(splitting("root", total("6+7"), then=mend)) as host:
+        result = await host.solve(goal="root")
+        assert (await host.get_trace(run_id=result["run_id"], node_id="0.2"))["result"] == "42"
+
+
+@pytest.mark.parametrize(
+    ("repair", "answer", "note"),
+    [
+        (plan(), "result of root", ""),
+        (plan({"id": "all", "kind": "write"}, combine="last"), "result of all", ""),
+        (plan({"id": "end", "kind": "write"}), "result of a\n\nresult of end", ""),
+        (None, "result of a", "unchanged"),
+    ],
+)
+async def test_a_revision_of_joined_sections_changes_them_or_says_why_not(home, repair, answer, note):
+    def mend(call):
+        if repair is None and "In French" in call.text:
+            raise Failure("provider_error", "down")
+        return repair if call.role == "planner" and "<joining>" in call.text else None
+
+    async with inside(splitting("root", {"id": "a", "kind": "write"}, combine="concat", then=mend)) as host:
+        state = await host.solve(goal="root", review=["answer"])
+        [approval] = (await host.approve(run_id=state["run_id"], decision="revise", feedback="In French"))["approvals"]
+    assert approval["result"] == answer
+    assert note in approval.get("note", "")

@@ -7,6 +7,7 @@ from roma_engine.models.protocol import Model, Reply, Request, Traits
 class WithFallback:
     def __init__(self, first: Model, second: Model) -> None:
         self.name, self._first, self._second = first.name, first, second
+        self.throttle = getattr(first, "throttle", None)
 
     async def traits(self) -> Traits:
         """What both can take, at the higher price, since either may answer."""
@@ -24,7 +25,11 @@ class WithFallback:
         try:
             return await self._first.complete(request)
         except (Failure, Interruption) as fault:
-            reply = await self._second.complete(request)
+            try:
+                reply = await self._second.complete(request)
+            except (Failure, Interruption) as other:  # What an operator can mend comes first.
+                worse = fault if isinstance(fault, Interruption) else other
+                raise type(worse)(worse.code, f"{fault} The fallback failed too: {other}") from None
             reply.model = self._second.name
             reply.notes.append(f"{self.name} failed ({fault.code}), so the fallback answered.")
             return reply

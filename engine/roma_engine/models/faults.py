@@ -93,6 +93,8 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 def _retry_after(error: Exception) -> float | None:
     headers = getattr(error, "litellm_response_headers", None) or {}
     value = str(headers.get("retry-after") or headers.get("Retry-After") or "")
+    if not value and (in_body := re.search(r"""retryDelay\W{1,8}([\d.]+)s""", str(error))):  # Google's way.
+        value = in_body[1]
     if re.fullmatch(r"\d+(\.\d+)?", value):
         return float(value)
     with suppress(ValueError):

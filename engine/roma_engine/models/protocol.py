@@ -54,6 +54,7 @@ class Reply(BaseModel):
     text: str = ""
     calls: list[Call] = Field(default_factory=list)
     cut_off: bool = False
+    refused: bool = Field(default=False, description="The provider's content filter ended the reply.")
     sources: list[Source] = Field(default_factory=list, description="What a host consulted with its own tools.")
     carry: dict[str, Any] | None = Field(
         default=None, description="Reasoning that the provider wants back on the next turn."

@@ -88,7 +88,7 @@ class ProviderModel:
     def __init__(self, settings: ModelSettings, throttle: Throttle | None = None) -> None:
         self.name = settings.model
         self._settings = settings
-        self._throttle = throttle or Throttle(settings.rpm, settings.tpm)
+        self.throttle = throttle or Throttle(settings.rpm, settings.tpm)
         self._quirks = wire.Quirks()
         self._known: dict[str, Any] = {}
         self._traits: Traits | None = None
@@ -114,7 +114,7 @@ class ProviderModel:
         characters = sum(len(message.content) for message in request.messages)
         while True:
             sent = await self._arguments(request)
-            ticket = await self._throttle.admit(characters // CHARACTERS_A_TOKEN + request.max_tokens)
+            ticket = await self.throttle.admit(characters // CHARACTERS_A_TOKEN + request.max_tokens)
             try:
                 with anyio.fail_after(self._settings.timeout_seconds):
                     response = await _import().acompletion(**sent, **self._connection())
@@ -128,7 +128,7 @@ class ProviderModel:
                 return reply
             tried[fault.code] += 1
             if fault.code == "rate_limited":
-                self._throttle.refused(ticket, slow_down=tried[fault.code] == 1)
+                self.throttle.refused(ticket, slow_down=tried[fault.code] == 1)
             adaptable = fault.code == "bad_request" and tried[fault.code] <= MOST_ADAPTATIONS
             if not (adaptable and self._quirks.learn(fault.message, sent)):
                 await self._back_off(fault, tried[fault.code])
@@ -174,7 +174,8 @@ class ProviderModel:
         return Reply(
             text=scrub(message.content or ""),
             calls=calls,
-            cut_off=choice.finish_reason in ("length", "content_filter"),
+            cut_off=choice.finish_reason == "length",
+            refused=choice.finish_reason == "content_filter",
             carry=scrub(json.loads(json.dumps(carry, default=dict))) if calls and carry else None,
             usage=self._usage(response, characters),
         )

@@ -43,6 +43,15 @@ class Throttle:
             self._sent.append(ticket := Ticket(now, tokens))
         return ticket
 
+    @property
+    def is_holding(self) -> bool:
+        """Whether a call is waiting for its turn."""
+        return self._turn.locked()
+
+    async def wait_until_clear(self) -> None:
+        async with self._turn:
+            return
+
     def refused(self, ticket: Ticket, *, slow_down: bool) -> None:
         if ticket in self._sent:
             self._sent.remove(ticket)
