@@ -1,5 +1,6 @@
 """The citation check: what a result cites and quotes, held against what tools returned."""
 
+import html
 import json
 import re
 import unicodedata
@@ -8,16 +9,24 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any
+from urllib.parse import unquote
 
 from roma_engine import marks
-from roma_engine.quotations import quotations
+from roma_engine.quotations import UNSPACED, quotations
 from roma_engine.tasks import Result, Source
 from roma_engine.text import scrub, shorten
 from roma_engine.tools import ToolResult
 
 MOST_EXCERPTS = 30
 EXCERPT_CHARACTERS = 400
-_ADDRESS = re.compile(r"https?://[^\s<>\"'`\]]+")
+_IN_ADDRESS = r"[\w.~:/?#@!$&*+,;=%-]"
+_ADDRESS = re.compile(rf"https?://(?:{_IN_ADDRESS}|\({_IN_ADDRESS}*+\))++")
+_ENCODED = re.compile(r"(?:%(?:[89a-f][\da-f]|2[789c]))+", re.IGNORECASE)
+_CHANGE_OF_SCRIPT = re.compile(rf"(?<=[A-Za-z\d])(?=[{UNSPACED}])")
+_FOOTNOTE = re.compile(r"<sup>[^<]{0,80}</sup>|\[\^?(?:(?:note )?\d{1,3}|[a-z]|citation needed)\\?\]|[⁰¹²³⁴-⁹]")
+_MARKUP = re.compile(r"\\[nrt]|(?<=\])\([^)\]\s]*\)|</?su[pb]>")
+_NUMBER = re.compile(r"(?:(?<![\w%)-])[-−–][$€£]?)?\d++(?:[.,]\d++)*+")
+_AS_CAPITALS = str.maketrans("0123456789.,-−–", "ABCDEFGHIJPPMMM")
 _ESCAPES = re.compile(r"(?:\\{1,4}(?:u[0-9a-fA-F]{4}|/))+")
 _OMISSION = re.compile(r"…|\.\.\.|\[[^\[\]]*\]")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^\[a-z])|\n")
@@ -33,7 +42,7 @@ class Evidence:
         self._lists: dict[str, list[tuple[str, str]]] = defaultdict(list)
         """For a source that is one hit among others: the whole result, and the text of all its hits."""
         self._saved: dict[str, list[str]] = defaultdict(list)
-        self._letters = cache(_letters)
+        self._readings = cache(_readings)
 
     def add(self, output: ToolResult, files: Collection[str] = ()) -> None:
         """Take in a tool's result. What is later read from the `files` that it saved is its sources' text too."""
@@ -61,8 +70,9 @@ class Evidence:
         strays = [marks.UNKNOWN] * (marks.UNKNOWN in marks.prose(text))
         strays += [f"[{number}]" for number in dict.fromkeys(marks.cited(text)) if number not in sources]
         found = [f"A mark {mark} cites no source that a tool returned." for mark in strays]
-        known = [*self._texts, *(source.uri for source in result.sources)]
-        for address in dict.fromkeys(_ADDRESS.findall(_unescaped(text))):
+        addresses = dict.fromkeys(_ADDRESS.findall(_decoded(_unescaped(marks.prose(text)))))
+        known = list(map(_decoded, [*self._texts, *(source.uri for source in result.sources)])) if addresses else []
+        for address in addresses:
             bare = address.partition("#")[0].rstrip(".,;:!?*_)/")
             whole = re.compile(re.escape(bare) + r"(?!/?[\w%-])")
             if not any(map(whole.search, known)):
@@ -89,7 +99,7 @@ class Evidence:
 
     def _holds(self, source: Source, letters: str) -> bool:
         def within(text: str) -> bool:
-            return letters in self._letters(text)
+            return any(letters in reading for reading in self._readings(text))
 
         if source.origin == "host":  # What a host read with its own tools never passed through here.
             return True
@@ -135,6 +145,11 @@ def _unescaped(text: str) -> str:
     return _ESCAPES.sub(lambda run: scrub(json.loads('"' + re.sub(r"\\+", r"\\", run[0]) + '"')), text)
 
 
+def _decoded(text: str) -> str:
+    """The text with its addresses spelt in one way, and parted from any Chinese that follows them."""
+    return _CHANGE_OF_SCRIPT.sub(" ", _ENCODED.sub(lambda run: unquote(run[0]), text.replace("&amp;", "&")))
+
+
 def _around(uri: str, text: str) -> str:
     """In a list of hits, the one with this address; otherwise the whole text."""
     return "\n".join(hit for hit in text.split("\n\n") if uri in hit and len(hit) > len(uri) + 100) or text
@@ -144,6 +159,18 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"\w{4,}", text.casefold()))
 
 
+def _readings(text: str) -> set[str]:
+    """A page's letters with and without its footnote marks, which a quotation may keep or drop."""
+    return set(map(_letters, {text, _FOOTNOTE.sub("[]", text)}))
+
+
 def _letters(text: str) -> str:
-    plain = unicodedata.normalize("NFKC", _unescaped(text))
-    return re.sub(r"\\[nrt]|\]\([^)\]\s]*\)|[\W_]", "", plain).casefold()
+    """What must agree in a quotation. A signed or decimal number is spelt in capitals, so no other is found in it."""
+
+    def spell(match: re.Match[str]) -> str:
+        number = re.sub(r",(?=\d{3})", "", match[0])
+        return number if number.isdigit() else f"N{number.translate(_AS_CAPITALS)}N"
+
+    plain = re.sub(r"&#?\w{1,8};", lambda entity: html.unescape(entity[0]), _MARKUP.sub(" ", _unescaped(text)))
+    plain = unicodedata.normalize("NFKC", plain).casefold().replace("\\", "")
+    return re.sub(r"[\W_]", "", _NUMBER.sub(spell, plain))

@@ -99,7 +99,7 @@ async def test_brackets_that_are_no_marks_survive_levels_with_more_sources(home)
     async with inside(script, toolkits=library([])) as host:
         result = await host.solve(goal="root", profile="write")
     assert result["status"] == "completed"
-    assert result["answer"] == f"Beta [2, 1] [1][2]\n\n{plain} Alpha [3]\n\nBeta [2, 1] [1][2]"
+    assert result["answer"] == f"Beta [1][2] [2][1]\n\n{plain} Alpha [3]\n\nBeta [1][2] [2][1]"
     assert "in a file that you write, cite by address" in next(c.text for c in host.calls if c.role == "executor")
 
 
