@@ -1,4 +1,6 @@
 import io
+import re
+import zipfile
 from datetime import date
 
 import pytest
@@ -85,6 +87,35 @@ async def test_other_sheets_and_uncalculated_formulas_are_named(context):
     assert "also has b_small" in text
     assert "Formulas with no saved result" in text
     assert (await query(context, "FROM b_small")).data == [{"k": 9}]
+
+
+async def test_a_workbook_is_read_as_it_is_shown(context):
+    book = Workbook()
+    for row in [["region", "zip", "note"], ["N", 2101, "a_x000D_\nb"], [None, 10001, "c"]]:
+        book.active.append(row)
+    book.active.merge_cells("A2:A3")
+    book.active["B2"].number_format = book.active["B3"].number_format = "00000"
+    book.save(output := io.BytesIO())
+    await context.write("b.xlsx", output.getvalue())
+    result = await query(context, "FROM b")
+    assert [list(row.values()) for row in result.data] == [["N", "02101", "a\nb"], ["N", "10001", "c"]]
+    assert "merged cell" in result.text
+
+
+@pytest.mark.parametrize(
+    ("saved", "stale", "values"), [((0, 0), 1, [None, None]), ((0, 5), 1, [0, 5]), ((0, 0), 0, [0, 0])]
+)
+async def test_zero_is_a_placeholder_in_a_workbook_that_was_never_calculated(context, saved, stale, values):
+    content = workbook(Data=[["n", "m"], [1, "=A2"], [2, "=A3"]])
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(output := io.BytesIO(), "w") as new:
+        results = (b"</f><v>%d</v></c>" % result for result in saved)
+        for name in old.namelist():
+            part = old.read(name).replace(b'fullCalcOnLoad="1"', b'fullCalcOnLoad="%d"' % stale)
+            new.writestr(name, re.sub(rb"</f>.*?</c>", lambda _: next(results), part))
+    await context.write("b.xlsx", output.getvalue())
+    result = await query(context, "FROM b")
+    assert [row["m"] for row in result.data] == values
+    assert ("placeholder" in result.text) == bool(stale)
 
 
 async def test_results_are_flat_json_and_names_stay_text(context):

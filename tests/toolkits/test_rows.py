@@ -88,6 +88,12 @@ def test_cells_are_typed_and_doubts_are_noted(cells, values, note):
     [
         ("firm,n\nA,1\nB,2\nTotal,3\n", {"firm": ["A", "B"], "n": [1, 2]}, "row of totals"),
         ("firm,n\nShell,1\nTotal,7\n", {"firm": ["Shell", "Total"], "n": [1, 7]}, "may be a total"),
+        ("firm,n\nA,1\nB,2\nTotal,3\nAverage,1.5\nSource: us\n", {"firm": ["A", "B"], "n": [1, 2]}, "Source: us"),
+        ("firm,n\nA,1\nB,2\nAll,3\n", {"firm": ["A", "B"], "n": [1, 2]}, "row of totals"),
+        ("firm,n\nA,1\nB,2\n,3\n", {"firm": ["A", "B"], "n": [1, 2]}, "row of totals"),
+        ("firm,n\nA,1\nB,2\n,4\n", {"firm": ["A", "B", None], "n": [1, 2, 4]}, ""),
+        ("firm,n\nA,5\n,2\n,7\n", {"firm": ["A", None, None], "n": [5, 2, 7]}, ""),
+        ("firm,n\nA,1\nSubtotal,1\nB,2\n", {"firm": ["A", "Subtotal", "B"], "n": [1, 1, 2]}, "may be a total"),
         ("firm,n\n,kg\nA,1\nB,2\n", {"firm": ["A", "B"], "n": [1, 2]}, "n: kg"),
         ("firm,n\nA,1\n\nSource: a survey\n", {"firm": ["A"], "n": [1]}, "Source: a survey"),
         ("A,1\nB,2\n", {"column1": ["A", "B"], "column2": [1, 2]}, "no header"),

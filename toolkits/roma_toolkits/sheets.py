@@ -18,7 +18,10 @@ from roma_toolkits.rows import check_widths, filled, find_header, is_labels, spl
 
 MAX_COLUMNS = 2_000
 MAX_UNPACKED_BYTES = 500_000_000
-_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|suma|итого|合计|合計)\b.{0,20}")
+_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|suma|итого|合计|合計)\b.{0,20}|all")
+_STATISTIC = re.compile(r"(?i)(average|avg|mean|median|min(imum)?|max(imum)?|count|std)\b.{0,20}")
+_FORMULA = re.compile(rb'<c r="([A-Z]+\d+)"[^<>]*><f[^<>]*>(?:[^<]*</f>)?(?:<v>([^<]*))?')
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+):[A-Z]+(\d+)"')
 
 
 @dataclass
@@ -135,25 +138,74 @@ def _workbook(content: bytes) -> dict[str, Sheet]:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                 raise ToolError(f"It unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB. Save it as CSV or Parquet.")
-            parts = (archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/"))
-            uncalculated = any(re.search(rb"</f>(<v ?/>|<v></v>)?</c>", part) for part in parts)
-        with (
-            warnings.catch_warnings(action="ignore"),
-            closing(load_workbook(io.BytesIO(content), read_only=True, data_only=True)) as book,
-        ):
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # Many writers record a wrong size.
-                grids[sheet.title] = [list(map(_cell, row)) for row in sheet.iter_rows(values_only=True)]
+            indexes = (archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml"))
+            is_stale = any(b'fullCalcOnLoad="1"' in index for index in indexes)
+            with (
+                warnings.catch_warnings(action="ignore"),
+                closing(load_workbook(io.BytesIO(content), read_only=True, data_only=True)) as book,
+            ):
+                for sheet in book.worksheets:
+                    sheet.reset_dimensions()  # Many writers record a wrong size.
+                    grid = [list(map(_shown, row)) for row in sheet.iter_rows()]
+                    width = max((i + 1 for row in grid for i, cell in enumerate(row) if cell != ""), default=0)
+                    _check_columns(width)
+                    grid = [(row + [""] * width)[:width] for row in grid]
+                    # Merges and formulas are only in the XML, as openpyxl's streaming of values shows neither.
+                    xml = archive.read(sheet._worksheet_path)  # type: ignore[attr-defined]
+                    grids[sheet.title] = grid, _clear_uncalculated(grid, xml, is_stale) + _fill_merged(grid, xml)
     except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
         raise ToolError(f"It is not a readable xlsx workbook ({error}). Save it again.") from None
     sheets = {}
-    for name, grid in grids.items():
-        width = max((i + 1 for row in grid for i, cell in enumerate(row) if cell != ""), default=0)
-        _check_columns(width)
-        sheets[name] = _from_grid([(row + [""] * width)[:width] for row in grid])
-        if uncalculated:
-            sheets[name].notes.append("Formulas with no saved result are NULL: recalculate and save the workbook")
+    for name, (grid, notes) in grids.items():
+        sheets[name] = _from_grid(grid)
+        sheets[name].notes += notes
     return sheets
+
+
+def _shown(cell: Any) -> Any:
+    """A workbook cell's value, with its control characters unescaped and the leading zeros that its format gives it."""
+    value = cell.value
+    if isinstance(value, str):
+        value = re.sub(r"_x(00[01][\dA-Fa-f])_", lambda code: chr(int(code[1], 16)), value).replace("\r\n", "\n")
+    elif type(value) is int and cell.has_style:
+        with suppress(IndexError):  # Some writers name a style that they do not define.
+            if re.fullmatch(r"00[-0\\]*", cell.number_format):
+                padded = str(value).zfill(cell.number_format.count("0"))
+                value = padded if padded.startswith("0") else value
+    return _cell(value)
+
+
+def _position(reference: bytes) -> tuple[int, int]:
+    from openpyxl.utils import coordinate_to_tuple
+
+    row, column = coordinate_to_tuple(reference.decode())
+    return row - 1, column - 1
+
+
+def _clear_uncalculated(grid: list[list[Any]], xml: bytes, is_stale: bool) -> list[str]:
+    """A writer that cannot calculate saves no result for a formula, or saves 0 and marks the workbook as stale."""
+    results = dict(_FORMULA.findall(xml)) if is_stale else {}
+    notes = ["Formulas with no saved result are NULL"] if re.search(rb"</f>(<v ?/>|<v></v>)?</c>", xml) else []
+    if set(results.values()) == {b"0"}:
+        for row, column in map(_position, results):
+            with suppress(IndexError):
+                grid[row][column] = ""
+        notes.append("Formulas are NULL, as each has only the placeholder 0 saved")
+    elif b"0" in results.values():
+        notes.append("A formula's 0 may be a placeholder")
+    return [f"{note}: recalculate and save the workbook" for note in notes]
+
+
+def _fill_merged(grid: list[list[Any]], xml: bytes) -> list[str]:
+    """Below the header, give a merged cell's value to each row that it spans."""
+    header, notes = find_header(grid), []
+    for corner, bottom in _MERGED.findall(xml):
+        top, column = _position(corner)
+        for row in grid[top + 1 : int(bottom)] if top > header else ():
+            if column < len(row) and filled(row):
+                row[column] = grid[top][column]
+                notes = ["A merged cell's value is repeated in each row that it spans, so a sum counts it that often"]
+    return notes
 
 
 def _from_grid(grid: list[list[Any]], semicolons: bool = False, is_json: bool = False) -> Sheet:
@@ -183,14 +235,14 @@ def _from_grid(grid: list[list[Any]], semicolons: bool = False, is_json: bool = 
     if _is_units(rows):
         units = ", ".join(f"{name}: {unit}" for name, unit in zip(header, rows.pop(0), strict=True) if unit)
         notes.append(f"Left out a row of units ({units[:300]})")
-    if rows and _TOTAL.fullmatch(str(next((cell for cell in rows[-1] if cell != ""), ""))):
-        if _adds_up(rows):
-            notes.append(f"Left out a row of totals: {_quote([rows.pop()])}")
-        else:
-            notes.append(f"The last row was kept, but may be a total: {_quote(rows[-1:])}")
     used = [i for i in range(width) if str(header[i]).strip() or any(row[i] != "" for row in rows)]
     if len(used) < width:
         header, rows = [header[i] for i in used], [[row[i] for i in used] for row in rows]
+    if (end := _totals(rows)) < len(rows):
+        notes.append(f"Left out a row of totals{' and what follows' * (end + 1 < len(rows))}: {_quote(rows[end:])}")
+        rows = rows[:end]
+    if doubtful := [row for row in rows if _TOTAL.fullmatch(_label(row))]:
+        notes.append(f"Kept, though each may be a total: {_quote(doubtful[-5:])}")
     return _typed(header, rows, notes, semicolons, is_json)
 
 
@@ -261,11 +313,28 @@ def _is_units(rows: list[list[Any]]) -> bool:
     )
 
 
-def _adds_up(rows: list[list[Any]]) -> bool:
-    """Whether the last row is a bare label, or holds the sum of some column. A firm may be called Total."""
-    for index, mark in ((index, mark) for index in range(len(rows[-1])) for mark in ".,"):
-        if last := cells.number(rows[-1][index], mark):
-            total = sum(float(parsed[0]) for row in rows[:-1] if (parsed := cells.number(row[index], mark)))
+def _label(row: list[Any]) -> str:
+    return str(next((cell for cell in row if cell != ""), ""))
+
+
+def _totals(rows: list[list[Any]]) -> int:
+    """Where the data ends: at a row of totals that only statistics and lone cells follow."""
+    for index in reversed(range(len(rows))[-10:]):
+        row, label = rows[index], _label(rows[index])
+        is_named = bool(_TOTAL.fullmatch(label))
+        lacks_a_name = index > 1 and row[0] == "" and not is_labels([label]) and all(r[0] != "" for r in rows[:index])
+        if (is_named and filled(row) == 1 < len(row)) or ((is_named or lacks_a_name) and _adds_up(row, rows[:index])):
+            return index
+        if filled(row) > 1 and not _STATISTIC.fullmatch(label):
+            break
+    return len(rows)
+
+
+def _adds_up(row: list[Any], above: list[list[Any]]) -> bool:
+    """Whether the row holds the sum of some column. A firm may be called Total."""
+    for index, mark in ((index, mark) for index in range(len(row)) for mark in ".,"):
+        if last := cells.number(row[index], mark):
+            total = sum(float(parsed[0]) for other in above if (parsed := cells.number(other[index], mark)))
             if total and abs(total - float(last[0])) <= abs(total) / 1000:
                 return True
-    return filled(rows[-1]) == 1 < len(rows[-1])
+    return False
