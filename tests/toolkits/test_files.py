@@ -86,6 +86,13 @@ async def test_search_gives_the_page_and_line(use, context, tmp_path):
         await use("search", pattern="(")
 
 
+async def test_search_sees_through_ligatures(use, context):
+    await context.write("a.txt", "proﬁt".encode())
+    await context.write("b.pdf", pdf("pro\\256t"))
+    for pattern in ("profit", "proﬁt"):
+        assert len((await use("search", pattern=pattern)).sources) == 2
+
+
 async def test_a_pathological_pattern_is_stopped_while_other_calls_are_answered(use, context):
     await context.write("a.txt", b"a" * 60 + b"!")
     order = []

@@ -50,6 +50,24 @@ def test_pdf_pages_are_marked():
     )
 
 
+def test_a_pdf_keeps_ligatures_superscripts_and_form_fields_readable():
+    line = [("Pro\\256t: $45", 72, 720, 12), ("2", 126, 725, 8), (" for CO", 131, 720, 12), ("2", 169, 717, 8)]
+    text = extract(pdf(line, fields={"amount": "12.50", "unfilled": ""})).text
+    assert text == "[PDF page 1]\nProfit: $45² for CO2\n\n[PDF form fields]\namount: 12.50"
+
+
+def test_pdf_cells_stay_under_their_columns_and_prose_stays_in_order():
+    rows = [("Region", "2023", "2024"), ("North", "1,200", ""), ("South", "", "3,400")]
+    table = [(cell, 72 + 60 * x, 720 - 20 * y, 10) for y, row in enumerate(rows) for x, cell in enumerate(row) if cell]
+    prose = [("One", 72, 600, 10), ("two", 72, 580, 10), ("three", 300, 600, 10), ("four", 300, 580, 10)]
+    assert extract(pdf(table + prose)).text.split("\n")[1:] == [
+        "Region      2023        2024",
+        "North       1,200",
+        "South                   3,400",
+        *("One", "two", "three", "four"),
+    ]
+
+
 @pytest.mark.parametrize(
     ("content", "reason"),
     [

@@ -124,8 +124,12 @@ def _list(places: Places, name: str) -> str:
     return "\n".join(lines)
 
 
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFC", reading.without_ligatures(text))
+
+
 def _search(places: Places, pattern: str, name: str, glob: str) -> ToolResult:
-    pattern = unicodedata.normalize("NFC", pattern)
+    pattern = _plain(pattern)
     try:
         expression = re.compile(pattern, re.I)
     except re.error as error:
@@ -134,7 +138,7 @@ def _search(places: Places, pattern: str, name: str, glob: str) -> ToolResult:
     for place in places.walk(*([places.find(name).path] if name else [])):
         if not any(fnmatch(place.name.lower(), start + glob.lower().removeprefix("**/")) for start in ("", "*/")):
             continue
-        if expression.search(unicodedata.normalize("NFC", place.name.rpartition("/")[2])):
+        if expression.search(_plain(place.name.rpartition("/")[2])):
             hits.append(f"{place.name} (the name matches)")
             size += len(hits[-1]) + 1
         try:
@@ -144,7 +148,7 @@ def _search(places: Places, pattern: str, name: str, glob: str) -> ToolResult:
             title = text = ""
         number = 1
         for page_number, page in enumerate(reading.pages(text), 1):
-            for offset, line in enumerate(unicodedata.normalize("NFC", page).split("\n")):
+            for offset, line in enumerate(_plain(page).split("\n")):
                 if size > reading.PAGE_CHARACTERS - 400:
                     hits.append("There may be more matches. Narrow the pattern, path or glob.")
                     return ToolResult(text="\n".join(hits), sources=list(sources.values()))
