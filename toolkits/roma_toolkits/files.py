@@ -13,6 +13,7 @@ from pydantic import Field
 
 from roma_engine import Source, Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
 from roma_toolkits import reading
+from roma_toolkits.pdfs import without_ligatures
 from roma_toolkits.places import MAX_FILE_BYTES, RESULTS, Place, Places
 from roma_toolkits.worker import isolated
 
@@ -125,7 +126,7 @@ def _list(places: Places, name: str) -> str:
 
 
 def _plain(text: str) -> str:
-    return unicodedata.normalize("NFC", reading.without_ligatures(text))
+    return unicodedata.normalize("NFC", without_ligatures(text))
 
 
 def _search(places: Places, pattern: str, name: str, glob: str) -> ToolResult:

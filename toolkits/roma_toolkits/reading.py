@@ -1,21 +1,15 @@
 """Bytes as people save them, turned into text that a model can read. Everything here blocks: keep it off the loop."""
 
 import codecs
-import io
-import logging
-import math
 import re
 import unicodedata
 from contextlib import suppress
-from itertools import pairwise
-from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from roma_engine import ToolError
+from roma_toolkits.pdfs import read_pdf
 
 PAGE_CHARACTERS = 6_800  # With a heading and a footer, a page stays under the size at which the engine cuts results.
-MAX_PDF_PAGES = 5_000
-MAX_PDF_COLUMN = 200  # Text may be placed far off the page.
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -45,8 +39,6 @@ _ALPHABETS = (
 )
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _DECLARED = re.compile(rb"<(?:meta|\?xml)[^>]{0,200}?(?:charset|encoding)\s*=\s*[\"']?([\w-]+)", re.I)
-_LIGATURES = re.compile("[\ufb00-\ufb06]")
-_RAISED = str.maketrans("0123456789-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻")
 
 
 class Document(NamedTuple):
@@ -56,22 +48,13 @@ class Document(NamedTuple):
     text: str
 
 
-class _Piece(NamedTuple):
-    """Text that a PDF sets in one go, with its place and font size in points."""
-
-    text: str
-    x: float
-    y: float
-    size: float
-
-
 def extract(content: bytes, name: str = "", media_type: str = "") -> Document:
     """Read a PDF, an HTML page or text. Anything else is a ToolError."""
     label = name or "The content"
     kind = media_type.partition(";")[0].strip().lower()
     head = content[:1024]
     if head.lstrip().startswith(b"%PDF-") or (b"%PDF-" in head and "pdf" in kind + name[-4:].lower()):
-        return _pdf(content, label)
+        return Document(*read_pdf(content, label))
     charset = re.search(r"charset\s*=\s*[\"']?([\w-]+)", media_type, re.I)
     declared = _DECLARED.search(content[:4096])
     try:
@@ -94,10 +77,6 @@ def decode(content: bytes, charset: str = "") -> str:
     if len(_CONTROLS.findall(sample)) > len(sample) // 50:
         raise ToolError("The content is binary, not text.")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def without_ligatures(text: str) -> str:
-    return _LIGATURES.sub(lambda ligature: unicodedata.normalize("NFKC", ligature[0]), text)
 
 
 def pages(text: str, size: int = PAGE_CHARACTERS) -> list[str]:
@@ -180,78 +159,6 @@ def _oddness(text: str) -> float:
             score += 1
     foreign = min(sum(letter not in alphabet for letter in letters) for alphabet in _ALPHABETS.split())
     return score + foreign / 3
-
-
-def _pdf(content: bytes, label: str) -> Document:
-    from pypdf import PdfReader
-
-    logging.getLogger("pypdf").setLevel(logging.ERROR)
-    try:
-        reader = PdfReader(io.BytesIO(content))
-        if reader.is_encrypted and not reader.decrypt(""):
-            raise ToolError(f"{label} is protected by a password. Save a copy without one.")
-        if len(reader.pages) > MAX_PDF_PAGES:
-            raise ToolError(f"{label} has more than {MAX_PDF_PAGES:,} pages. Split it.")
-        texts = [_pdf_page(sheet).strip("\n") for sheet in reader.pages]
-        title = str(reader.metadata.title or "") if reader.metadata else ""
-    except ToolError:
-        raise
-    except Exception as error:  # A damaged file makes pypdf raise nearly anything.
-        raise ToolError(f"{label} is a damaged PDF ({error}). Export it again.") from error
-    form = _pdf_form(reader)
-    if not any(texts) and not form:
-        raise ToolError(f"{label} has no text, so it is probably a scan. Run OCR on it first.")
-    text = "\n\n".join(f"[PDF page {n}]\n{text or '(no text on this page)'}" for n, text in enumerate(texts, 1))
-    return Document(title.strip(), (text + form).encode(errors="replace").decode())
-
-
-def _pdf_page(sheet: Any) -> str:
-    """A page in reading order, with superscripts and tables kept. pypdf's layout mode would mix columns of prose."""
-    lines: list[list[_Piece]] = [[]]
-    seen = []
-
-    def visit(text: str, page: list[float], own: list[float], _font: Any, size: float) -> None:
-        x, y = (own[4] * page[axis] + own[5] * page[2 + axis] + page[4 + axis] for axis in (0, 1))
-        size = abs(size) * math.hypot(*own[2:4]) * math.hypot(*page[2:4])
-        seen.append(text)
-        for index, part in enumerate(without_ligatures(text).split("\n")):
-            lines.extend([[]] if index else [])
-            lines[-1] += [_Piece(part, x, y, size)] if part else []
-
-    plain: str = sheet.extract_text(visitor_text=visit)
-    pieces = [piece for line in lines for piece in line if piece.text.strip() and piece.size >= 1]
-    if not pieces or "".join(seen) != plain:
-        return without_ligatures(plain).strip()
-    left, character = min(piece.x for piece in pieces), median(piece.size for piece in pieces) / 2
-    return "\n".join(_pdf_line(line, left, character) for line in lines)
-
-
-def _pdf_line(line: list[_Piece], left: float, character: float) -> str:
-    """A line with a wide gap is a table's row, whose cells are moved under their columns so that empty ones show."""
-    pairs = list(pairwise(line))
-    is_row = any(b.text[0] == " " and b.x - a.x > (len(a.text.strip()) + 2) * a.size * 0.6 for a, b in pairs)
-    text = ""
-    for before, piece in zip([None, *line], line, strict=False):
-        is_small = before and piece.size < before.size * 0.9 and re.fullmatch(r"[-−]?\d[\d,]{0,7} ?", piece.text)
-        if before and is_small and (piece.y > before.y or text[-1:].isdigit()):
-            text += piece.text.translate(_RAISED)
-        elif is_row and (not before or piece.text[0] == " "):
-            column = int(min(MAX_PDF_COLUMN, (piece.x - left) / character))
-            text = (text and f"{text} ").ljust(column) + piece.text.lstrip()
-        else:
-            text += piece.text
-    return text.rstrip()
-
-
-def _pdf_form(reader: Any) -> str:
-    """The filled fields, which are no part of any page's text."""
-    try:
-        fields = (reader.get_fields() or {}).items()
-        values = [(field.get("/TU") or name, field["/V"]) for name, field in fields if "/V" in field]
-    except Exception:  # As for the whole file, but the pages are still worth reading.
-        values = [("Note", "The fields are damaged and cannot be read.")]
-    lines = [f"\n{name}: {value}" for name, value in values if value and isinstance(value, str | list)]
-    return "\n\n[PDF form fields]" + "".join(lines) if lines else ""
 
 
 def _html(markup: str) -> Document:

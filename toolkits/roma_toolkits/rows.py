@@ -10,6 +10,7 @@ from typing import Any
 from roma_engine import ToolError
 from roma_toolkits.reading import decode
 
+MAX_COLUMNS = 2_000
 _SAMPLE_ROWS = 200
 
 
@@ -112,3 +113,12 @@ def _delimiter(sample: str) -> str:
     if best not in first and (longest_run(best) < len(widths(best)) / 4 or re.fullmatch(r"[-\d,.\n]*", rest)):
         return "\x1f"  # One column, whose values may hold commas.
     return best
+
+
+def tidy(value: Any) -> Any:
+    return "" if value is None else value.replace("\x00", "").strip() if isinstance(value, str) else value
+
+
+def check_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise ToolError(f"It has more than {MAX_COLUMNS:,} columns. Keep those that matter.")

@@ -1,27 +1,21 @@
 """Typed tables from CSV, JSON and xlsx files, with a note on each liberty taken. Everything here blocks."""
 
-import io
 import json
 import re
 import unicodedata
-import warnings
-import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from roma_engine import ToolError
 from roma_toolkits import cells
 from roma_toolkits.reading import decode
-from roma_toolkits.rows import check_widths, filled, find_header, is_labels, split, unfenced
+from roma_toolkits.rows import check_columns, check_widths, filled, find_header, is_labels, split, tidy, unfenced
+from roma_toolkits.workbooks import read_grids
 
-MAX_COLUMNS = 2_000
-MAX_UNPACKED_BYTES = 500_000_000
 _TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|suma|итого|合计|合計)\b.{0,20}|all")
 _STATISTIC = re.compile(r"(?i)(average|avg|mean|median|min(imum)?|max(imum)?|count|std)\b.{0,20}")
-_FORMULA = re.compile(rb'<c r="([A-Z]+\d+)"[^<>]*><f[^<>]*>(?:[^<]*</f>)?(?:<v>([^<]*))?')
-_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+):[A-Z]+(\d+)"')
 
 
 @dataclass
@@ -61,7 +55,7 @@ def from_records(records: Sequence[Any]) -> Sheet:
     """Nested objects become columns such as `address_city`, and lists stay JSON."""
     flat = [dict(_flatten(record if isinstance(record, dict) else {"value": record})) for record in records]
     keys = list(dict.fromkeys(key for record in flat for key in record))
-    _check_columns(len(keys))
+    check_columns(len(keys))
     rows = [[record.get(key, "") for key in keys] for record in flat]
     return _typed(["_".join(key) for key in keys], rows, [], is_json=True)
 
@@ -82,11 +76,7 @@ def _flatten(record: dict[str, Any], path: tuple[str, ...] = ()) -> Iterator[tup
         elif isinstance(value, dict | list):
             yield (*path, key), cells.Nested(json.dumps(value, ensure_ascii=False))
         else:
-            yield (*path, key), _cell(value)
-
-
-def _cell(value: Any) -> Any:
-    return "" if value is None else value.replace("\x00", "").strip() if isinstance(value, str) else value
+            yield (*path, key), tidy(value)
 
 
 def _json(text: str) -> dict[str, Sheet]:
@@ -95,7 +85,7 @@ def _json(text: str) -> dict[str, Sheet]:
         return {"_".join(path): from_records(records) for path, records in lists.items()}
     if isinstance(value, list):
         if value and all(isinstance(row, list) for row in value):
-            grid = [[json.dumps(c) if isinstance(c, dict | list) else _cell(c) for c in row] for row in value]
+            grid = [[json.dumps(c) if isinstance(c, dict | list) else tidy(c) for c in row] for row in value]
             return {"": _from_grid(grid, is_json=True)}
         return {"": from_records([item for item in value if item is not None])}
     if isinstance(value, dict) and value:
@@ -131,81 +121,11 @@ def _parse_json(text: str) -> Any:
 
 
 def _workbook(content: bytes) -> dict[str, Sheet]:
-    from openpyxl import load_workbook
-
-    grids = {}
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-                raise ToolError(f"It unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB. Save it as CSV or Parquet.")
-            indexes = (archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml"))
-            is_stale = any(b'fullCalcOnLoad="1"' in index for index in indexes)
-            with (
-                warnings.catch_warnings(action="ignore"),
-                closing(load_workbook(io.BytesIO(content), read_only=True, data_only=True)) as book,
-            ):
-                for sheet in book.worksheets:
-                    sheet.reset_dimensions()  # Many writers record a wrong size.
-                    grid = [list(map(_shown, row)) for row in sheet.iter_rows()]
-                    width = max((i + 1 for row in grid for i, cell in enumerate(row) if cell != ""), default=0)
-                    _check_columns(width)
-                    grid = [(row + [""] * width)[:width] for row in grid]
-                    # Merges and formulas are only in the XML, as openpyxl's streaming of values shows neither.
-                    xml = archive.read(sheet._worksheet_path)  # type: ignore[attr-defined]
-                    grids[sheet.title] = grid, _clear_uncalculated(grid, xml, is_stale) + _fill_merged(grid, xml)
-    except (zipfile.BadZipFile, KeyError, ValueError, OSError, SyntaxError) as error:
-        raise ToolError(f"It is not a readable xlsx workbook ({error}). Save it again.") from None
     sheets = {}
-    for name, (grid, notes) in grids.items():
+    for name, (grid, notes) in read_grids(content).items():
         sheets[name] = _from_grid(grid)
         sheets[name].notes += notes
     return sheets
-
-
-def _shown(cell: Any) -> Any:
-    """A workbook cell's value, with its control characters unescaped and the leading zeros that its format gives it."""
-    value = cell.value
-    if isinstance(value, str):
-        value = re.sub(r"_x(00[01][\dA-Fa-f])_", lambda code: chr(int(code[1], 16)), value).replace("\r\n", "\n")
-    elif type(value) is int and cell.has_style:
-        with suppress(IndexError):  # Some writers name a style that they do not define.
-            if re.fullmatch(r"00[-0\\]*", cell.number_format):
-                padded = str(value).zfill(cell.number_format.count("0"))
-                value = padded if padded.startswith("0") else value
-    return _cell(value)
-
-
-def _position(reference: bytes) -> tuple[int, int]:
-    from openpyxl.utils import coordinate_to_tuple
-
-    row, column = coordinate_to_tuple(reference.decode())
-    return row - 1, column - 1
-
-
-def _clear_uncalculated(grid: list[list[Any]], xml: bytes, is_stale: bool) -> list[str]:
-    """A writer that cannot calculate saves no result for a formula, or saves 0 and marks the workbook as stale."""
-    results = dict(_FORMULA.findall(xml)) if is_stale else {}
-    notes = ["Formulas with no saved result are NULL"] if re.search(rb"</f>(<v ?/>|<v></v>)?</c>", xml) else []
-    if set(results.values()) == {b"0"}:
-        for row, column in map(_position, results):
-            with suppress(IndexError):
-                grid[row][column] = ""
-        notes.append("Formulas are NULL, as each has only the placeholder 0 saved")
-    elif b"0" in results.values():
-        notes.append("A formula's 0 may be a placeholder")
-    return [f"{note}: recalculate and save the workbook" for note in notes]
-
-
-def _fill_merged(grid: list[list[Any]], xml: bytes) -> list[str]:
-    """Below the header, give a merged cell's value to each row that it spans."""
-    header, notes = find_header(grid), []
-    for corner, bottom in _MERGED.findall(xml):
-        top, column = _position(corner)
-        for row in grid[top + 1 : int(bottom)] if top > header else ():
-            if column < len(row) and filled(row):
-                row[column] = grid[top][column]
-                notes = ["A merged cell's value is repeated in each row that it spans, so a sum counts it that often"]
-    return notes
 
 
 def _from_grid(grid: list[list[Any]], semicolons: bool = False, is_json: bool = False) -> Sheet:
@@ -216,7 +136,7 @@ def _from_grid(grid: list[list[Any]], semicolons: bool = False, is_json: bool = 
         start += not is_labels(grid[start + 2]) and filled(grid[start + 1]) >= filled(grid[start])
     check_widths(grid, start)
     width = len(grid[start])
-    _check_columns(width)
+    check_columns(width)
     header, body = grid[start], grid[start + 1 :]
     if above := [row for row in grid[:start] if filled(row)]:
         notes.append(f"Left out above the header: {_quote(above)}")
@@ -269,11 +189,6 @@ def _typed(
     if quoted:
         notes.append(f"Strings were read as numbers in {', '.join(quoted)[:300]}")
     return Sheet(columns, notes)
-
-
-def _check_columns(count: int) -> None:
-    if count > MAX_COLUMNS:
-        raise ToolError(f"It has more than {MAX_COLUMNS:,} columns. Keep those that matter.")
 
 
 def _quote(rows: list[list[Any]]) -> str:
