@@ -1,7 +1,6 @@
 """Deciding how a node is split, up to the step that accepts its plan."""
 
 import json
-from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any
@@ -9,11 +8,11 @@ from typing import Any
 from roma_engine.budget import LIMIT_CODES, exhausted
 from roma_engine.errors import Failure
 from roma_engine.models.protocol import Host
-from roma_engine.replies import Unusable, read_data
 from roma_engine.roles import may_split
 from roma_engine.run import Place
 from roma_engine.storage.records import Step
 from roma_engine.tasks import Approval, Brief, Plan, Subtask, Task
+from roma_engine.working import conform
 
 TYPICAL_CALL = (2000, 700)  # Tokens in and out, for estimates.
 
@@ -156,14 +155,11 @@ async def _estimate(at: Place, plan: Plan) -> dict[str, Any]:
 
 async def _items(at: Place) -> Any:
     """The list that a dependency gave. A repair may name one that was not asked for a list, so a model makes it one."""
-    found, schema = at.task.items, {"type": "array"}
+    found = at.task.items
     if isinstance(found.result.data, list):
         return found.result.data
-    with suppress(Unusable):
-        return read_data(found.result.text, schema)
-    task = Task(id=at.task.id, subtask=Subtask(id=found.key, goal=found.goal), output_schema=schema)
-    brief = Brief(task=task, findings={found.key: found})
-    return (await at.run.services.roles.aggregate(Place(at.run, task, at.path) / "convert", brief)).data
+    task = Task(id=at.task.id, subtask=Subtask(id=found.key, goal=found.goal), output_schema={"type": "array"})
+    return (await conform(Place(at.run, task, at.path), Brief(task=task), found.result)).data
 
 
 def _expand(template: Subtask, items: list[Any]) -> Plan:

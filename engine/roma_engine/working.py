@@ -18,8 +18,8 @@ async def execute(at: Place, brief: Brief) -> Result:
     if subtask.for_each:
         return Result(text="The list has no items.", data=[])
     if subtask.executors == [HUMAN]:
-        return await _conform(at, brief, await _ask_person(at, brief))
-    return await _conform(at, brief, await (at.run.services.delegate or perform)(at, brief))
+        return await conform(at, brief, await _ask_person(at, brief))
+    return await conform(at, brief, await (at.run.services.delegate or perform)(at, brief))
 
 
 async def perform(at: Place, brief: Brief) -> Result:
@@ -63,7 +63,7 @@ async def aggregate(at: Place, brief: Brief) -> Result:
     if all(finding.result.failed for finding in findings):
         return Result(failed=True, gaps=gaps)
     try:
-        result = await _conform(at, brief, await _combine(at, brief, findings))
+        result = await conform(at, brief, await _combine(at, brief, findings))
     except Failure as failure:
         if brief.attempt and not brief.attempt.failed:
             raise  # The earlier answer stands, which is better than a list.
@@ -90,7 +90,7 @@ async def _combine(at: Place, brief: Brief, findings: list[Finding]) -> Result:
     return await at.run.services.roles.aggregate(at, brief)
 
 
-async def _conform(at: Place, brief: Brief, result: Result) -> Result:
+async def conform(at: Place, brief: Brief, result: Result) -> Result:
     """The result with the data that the task's schema asks for. If its text does not hold that, a model converts it."""
     schema = brief.task.output_schema
     if schema is None or result.failed:
