@@ -10,11 +10,11 @@ from roma_engine.text import shorten
 class Bibliography:
     """The sources that one prompt numbers. When citations are off, it only gathers them."""
 
-    def __init__(self, citing: bool) -> None:
+    def __init__(self, citing: bool, kept: Iterable[str] = ()) -> None:
         self.citing = citing
         self.sources: list[Source] = []
         self._numbers: dict[str, int] = {}
-        self._kept: set[str] = set()
+        self._kept = set(kept)
 
     def keep(self, text: str) -> None:
         """Brackets that are no marks in this text stay so when a reply repeats them."""

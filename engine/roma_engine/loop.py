@@ -99,8 +99,9 @@ def _better(new: Finding, replaced: Finding | None) -> Finding:
 def _child(parent: Task, node_id: str, subtask: Subtask, needs: list[Finding]) -> Task:
     """A child sees its ancestors' goals and feedback, and the results of its own and their dependencies."""
     if parent.subtask.for_each:  # An item stands in for its template, and has no use for the whole list.
-        inputs = tuple(found for found in parent.inputs if found is not parent.items)
-        return parent.steered(parent.items.result.feedback).model_copy(
+        listed = parent.items
+        inputs = tuple(found for found in parent.inputs if found is not listed)
+        return parent.steered(listed.result.feedback).model_copy(
             update={"id": node_id, "subtask": subtask, "inputs": inputs, "depth": parent.depth + 1}
         )
     return Task(

@@ -27,9 +27,10 @@ def kept_steps(nodes: dict[str, Node], steps: Sequence[Step], changed: str | Non
     extended: set[str] = set()  # Lists that max_nodes cut short. Their items keep their ids in a longer plan.
     last_round: dict[str, int] = {node.parent: node.round for node in nodes.values()}
     # A nested agent that left gaps goes on too, and what its leaf did from then on is void.
-    nested = {
-        step.node_id: step.ended or 0 for step in sorted(filter(_left_gaps, steps), key=lambda s: -(s.ended or 0))
-    }
+    unfinished = {} if changed else {step.id: step for step in steps if _left_gaps(step)}
+    nested: dict[str, float] = {}  # By node, when the first of them ended.
+    for step in unfinished.values():
+        nested[step.node_id] = min(step.ended or 0, nested.get(step.node_id, math.inf))
     if changed:
         dropped.add(changed)
     for node_id, codes in ({} if changed else _gaps(steps)).items():
@@ -62,7 +63,7 @@ def kept_steps(nodes: dict[str, Node], steps: Sequence[Step], changed: str | Non
             return step if 0 < number < reopened[node_id] or planning else None
         if node_id in resumed and step.started > nested.get(node_id, math.inf):
             return None
-        if node_id in resumed and (step.role == "result" or step.outcome == "error" or _left_gaps(step)):
+        if node_id in resumed and (step.role == "result" or step.outcome == "error" or step.id in unfinished):
             # A tool call that the clock cut short may have taken effect.
             return replace(step, state="started", outcome="", output="") if step.role == "tool" else None
         return step

@@ -111,8 +111,8 @@ class ModelRoles:
 
 
 def converse(at: Place, role: str, prompts: Sequence[str], kind: str = "", *, wants_json: bool = False) -> Conversation:
-    bibliography = Bibliography(at.run.spec.citations)
-    bibliography.keep("\n\n".join([at.run.spec.goal, at.run.spec.context, at.task.goal]))
+    bibliography = Bibliography(at.run.spec.citations, at.run.lookalikes)
+    bibliography.keep(at.task.goal)
     sections = [*background(at, bibliography), Section("task", at.task.goal)]
     model = at.run.model(kind, role)
     return Conversation(at, role, model, instructions(at.run, *prompts), sections, bibliography, wants_json=wants_json)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 from roma_engine.activity import Activity, Gate
 from roma_engine.budget import Budget, Clock
 from roma_engine.journal import Journal, Output, dump
+from roma_engine.marks import lookalikes
 from roma_engine.models.protocol import Host, Model
 from roma_engine.slots import Slots
 from roma_engine.spec import Spec
@@ -88,6 +90,11 @@ class Run:
     @property
     def secrets(self) -> list[str]:
         return [*self.services.secrets, *(secret for kit in self.services.toolkits.values() for secret in kit.secrets)]
+
+    @cached_property
+    def lookalikes(self) -> set[str]:
+        """The brackets in the caller's words that are no citation marks. Every node needs them."""
+        return lookalikes(f"{self.spec.goal}\n\n{self.spec.context}") if self.spec.citations else set()
 
     def model(self, *names: str) -> Model | Host:
         models = self.services.models
