@@ -18,6 +18,9 @@ CONTEND_SECONDS = 1  # How often to look whether another owner's lease has lapse
 
 
 class Keeper:
+    works_here = True
+    """Whether the work on a run stops with this process."""
+
     def __init__(self, wiring: Wiring, tasks: TaskGroup) -> None:
         self._wiring, self._store, self._tasks = wiring, wiring.store, tasks
         self._asked: dict[str, bool] = {}

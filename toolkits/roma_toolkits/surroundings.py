@@ -28,8 +28,7 @@ class Surroundings:
     def __init__(self, code: str, context: ToolContext, folder: Path, *, calls_tools: bool) -> None:
         self.changes: list[str] = []
         self.keeps_clock = calls_tools and bool(re.search(r"\b(time|datetime)\b", code))
-        self._context, self._path, self._folder = context, folder, _Folder(folder)
-        self._folders: set[str] = set()
+        self._context, self._folder = context, _Folder(folder)
         self._mirror = Mirror(self._folder) if re.search(r"\b(open|pathlib|os)\b", code) else None
         self._is_recorded = self.keeps_clock or (calls_tools and self._mirror is not None)
         self._syncs = count(1)
@@ -44,7 +43,7 @@ class Surroundings:
             replayed, mirror = False, self._mirror
             lines = [*await mirror.pull(self._context), *await mirror.push(self._context)] if mirror else []
             received, self._folder.received = self._folder.received, {}
-            folders = sorted(await run_sync(_empty_folders, self._context.folder) - self._folders) if mirror else []
+            folders = sorted(await run_sync(_empty_folders, self._context.folder) - self._folder.made) if mirror else []
             return {"time": time.time(), "files": received, "folders": folders, "changes": lines}
 
         seen: Any = await (self._context.once(f"sync{next(self._syncs)}", look) if self._is_recorded else look())
@@ -57,9 +56,7 @@ class Surroundings:
             self._folder.received.clear()
             await self._mirror.skip()
         for name in seen["folders"]:
-            self._folders.add(name)
-            with suppress(OSError):  # The program has a file of that name.
-                await anyio.Path(self._path, name).mkdir(parents=True, exist_ok=True)
+            await self._folder.make(name)
 
     async def finish(self) -> None:
         self.changes += await self._mirror.pull(self._context) if self._mirror else []
@@ -91,6 +88,8 @@ class _Folder:
         self._writes: Counter[str] = Counter()
         self.received: dict[str, str | None] = {}
         """The digest of each file that was put here, or None for one that was taken away."""
+        self.made: set[str] = set()
+        """The empty folders that were put here."""
 
     async def listing(self) -> Mapping[str, tuple[int, object]]:
         return await run_sync(self._list)
@@ -112,6 +111,11 @@ class _Folder:
         await path.parent.mkdir(parents=True, exist_ok=True)
         await path.write_bytes(content)
         self.received[name] = sha256(content).hexdigest()
+
+    async def make(self, name: str) -> None:
+        self.made.add(name)
+        with suppress(OSError):  # The program has a file of that name.
+            await anyio.Path(self._path, name).mkdir(parents=True, exist_ok=True)
 
     async def remove(self, name: str) -> None:
         await anyio.Path(self._path, name).unlink(missing_ok=True)

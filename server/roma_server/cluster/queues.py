@@ -75,6 +75,8 @@ async def persist(action: Callable[[], Awaitable[Value]]) -> Value:
 class Enqueuer(Keeper):
     """A cluster's server works on nothing itself."""
 
+    works_here = False
+
     async def resume(self, run_id: str) -> None:
         database = self._store.database
         async with database.transaction() as transaction:

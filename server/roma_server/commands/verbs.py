@@ -11,7 +11,7 @@ import typer
 from pydantic import ValidationError
 
 from roma_engine.errors import explain
-from roma_server import arguments, settings
+from roma_server import arguments
 from roma_server.arguments import Caller
 from roma_server.commands import AsJson, RunId, app, with_runs
 from roma_server.runs import Runs
@@ -53,13 +53,14 @@ def _finish(
         raise typer.BadParameter("--wait-seconds must be 0 or more.")
 
     async def action(runs: Runs) -> dict[str, Any]:
-        run_id, cluster = await verb(runs), settings.load().cluster
+        run_id = await verb(runs)
         try:
             with live_tree(runs.store) as draw:
                 await runs.wait(OPERATOR, run_id, math.inf if wait is None else wait, draw)
         except BaseException:
             goes_on = f"The workers go on. To stop them: roma-mcp cancel {run_id}"
-            say(goes_on if cluster else f"Stopped. To resume: roma-mcp solve --run-id {run_id}", aside=True)
+            stopped = f"Stopped. To resume: roma-mcp solve --run-id {run_id}"
+            say(stopped if runs.keeper.works_here else goes_on, aside=True)
             raise
         return await runs.state(await runs.get(OPERATOR, run_id))
 
