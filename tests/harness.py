@@ -61,6 +61,10 @@ class Host:
             result = await self.respond(run_id=result["run_id"], answers=answers)
         return result
 
+    async def decide(self, result, /, **arguments):
+        """Approve the first pending approval, or decide it as the arguments say."""
+        return await self.approve(run_id=result["run_id"], approval_ids=[result["approvals"][0]["id"]], **arguments)
+
     async def pages(self, **arguments):
         pages = [await self.get_trace(**arguments)]
         while pages[-1]["next_cursor"]:

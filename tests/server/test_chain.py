@@ -36,10 +36,6 @@ def shared(tmp_path_factory):
         yield {"url": f"{server.url}/mcp"}
 
 
-def decide(host, state, **arguments):
-    return host.approve(run_id=state["run_id"], approval_ids=[state["approvals"][0]["id"]], **arguments)
-
-
 async def latest_run(entry):
     async with connect(entry["url"]) as host:
         return (await host.get_trace())["runs"][0]
@@ -206,12 +202,10 @@ async def test_a_rerun_redoes_only_the_inner_runs_gaps(home, shared, tmp_path):
         {"id": "ask", "goal": "?", "executors": ["human"], "depends_on": ["pay"]},
     ]
     async with inside(delegating(goal="job", subtasks=subtasks)) as host:
-        first = await host.play(
-            await decide(host, await decide(host, await host.solve(goal="outer")), decision="reject")
-        )
+        first = await host.play(await host.decide(await host.decide(await host.solve(goal="outer")), decision="reject"))
         second = await host.rerun(run_id=first["run_id"])
         assert [approval["kind"] for approval in second["approvals"]] == ["question"]
-        second = await host.play(await decide(host, second, result="yes"))
+        second = await host.play(await host.decide(second, result="yes"))
         inner = (await latest_run(shared))["run_id"]
         calls = len(host.calls)
         read = await host.solve(goal="read", subtasks=[direct("a", "inner__solve", run_id=inner)])

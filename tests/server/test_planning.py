@@ -166,11 +166,9 @@ async def test_items_see_an_ancestors_dependency_with_the_id_of_their_list(home)
 async def test_feedback_reaches_items_and_what_uses_them(home):
     async with inside(lambda call: ["x"] if call.task == "list" else None) as host:
         state = await host.solve(goal="root", subtasks=EACH, review=["results"])
-        for decision, feedback in [
-            *(("approve", "ON-LIST"), ("approve", ""), ("revise", "AGAIN"), ("approve", "ON-ITEM"), ("approve", ""))
-        ]:
-            ids = [state["approvals"][0]["id"]]
-            state = await host.approve(run_id=state["run_id"], approval_ids=ids, decision=decision, feedback=feedback)
+        replies = ("approve", "ON-LIST"), ("approve", ""), ("revise", "AGAIN"), ("approve", "ON-ITEM"), ("approve", "")
+        for decision, feedback in replies:
+            state = await host.decide(state, decision=decision, feedback=feedback)
     first, second = seen_by(host, "executor", "study x")
     assert ("ON-LIST" in first.text, "AGAIN" in second.text) == (True, True)
     assert "ON-ITEM" in seen_by(host, "aggregator", "root")[0].text

@@ -36,6 +36,18 @@ def kit(*functions, **options):
     return [Toolkit("kit", "Tools.", [Tool.of(function, **options) for function in functions])]
 
 
+def post():
+    """Who was written to, and a toolkit whose letters each need consent."""
+    sent = []
+
+    async def send(to: str, at: str | float) -> str:
+        """Send a letter."""
+        sent.append(to)
+        return "sent"
+
+    return sent, kit(send, effects="outside", needs_approval=True)
+
+
 async def test_the_calls_of_a_turn_run_together_and_errors_go_back(home):
     both, arrived = anyio.Event(), []
 
@@ -181,13 +193,7 @@ async def test_a_programs_calls_need_consent_and_survive_a_resume(home):
 
 
 async def test_a_resumed_program_sees_the_files_and_the_clock_that_it_saw(home):
-    sent = []
-
-    async def send(to: str, at: str) -> str:
-        """Send a letter."""
-        sent.append(to)
-        return "sent"
-
+    sent, toolkits = post()
     program = """
 import datetime, time
 from pathlib import Path
@@ -201,12 +207,12 @@ for to in queue:
 datetime.datetime.now(datetime.timezone.utc).year
 """
     turns = use("files__write", path="queue.txt", content="a"), use("code__run", code=program)
-    options = {"script": acting(*turns), "toolkits": kit(send, effects="outside", needs_approval=True)}
+    options = {"script": acting(*turns), "toolkits": toolkits}
     async with inside(**options) as host:
         state = await host.solve(goal="root", subtasks=[{"id": "a", "goal": "a", "kind": "code"}])
     for _ in "ab":
         async with inside(**options) as host:
-            state = await host.approve(run_id=state["run_id"], approval_ids=[state["approvals"][0]["id"]])
+            state = await host.decide(state)
             result = (await host.get_trace(run_id=state["run_id"], node_id="0.1"))["result"]
     assert (state["status"], sent) == ("completed", ["a", "b"])
     assert re.search(r"\| 2\d{3}\n", result)
@@ -216,13 +222,7 @@ datetime.datetime.now(datetime.timezone.utc).year
 
 
 async def test_files_that_a_program_has_removed_stay_removed_through_many_resumes(home):
-    sent = []
-
-    async def send(to: str, at: float) -> str:
-        """Send a letter."""
-        sent.append(to)
-        return "sent"
-
+    sent, toolkits = post()
     program = """
 import os
 await files__mkdir(path="out")
@@ -232,10 +232,10 @@ while todo := sorted(name for name in os.listdir(".") if name != "out"):
     os.remove(todo[0])
 """
     turns = [use("files__write", path=name, content="") for name in "abcd"], use("code__run", code=program)
-    async with inside(acting(*turns), toolkits=kit(send, effects="outside", needs_approval=True)) as host:
+    async with inside(acting(*turns), toolkits=toolkits) as host:
         state = await host.solve(goal="root")
         for _ in "abcd":
-            state = await host.approve(run_id=state["run_id"], approval_ids=[state["approvals"][0]["id"]])
+            state = await host.decide(state)
     assert (state["status"], sent) == ("completed", list("abcd"))
 
 
