@@ -13,7 +13,7 @@ from typing import Any
 import anyio
 
 from roma_engine.activity import Gate
-from roma_engine.errors import Failure, Interruption, NotFound, RomaError, first_cause
+from roma_engine.errors import Failure, Interruption, NotFound, RomaError, StoreError, first_cause
 from roma_engine.owner import open_run
 from roma_engine.run import Place, Run
 from roma_engine.spec import Spec
@@ -181,7 +181,7 @@ class Leaves:
 def describe(error: BaseException) -> tuple[str, str]:
     """The code and message with which a worker's fault interrupts a run."""
     if isinstance(error, RomaError):
-        return "storage", str(error)
+        return "storage" if isinstance(error, StoreError) else "settings", str(error)
     place = traceback.extract_tb(error.__traceback__)[-1]  # Its own words could hold a secret.
     message = f"{type(error).__name__} in {place.name}, line {place.lineno}"
     log.error("A worker met an internal error: %s", message)
