@@ -103,6 +103,14 @@ async def test_a_pending_plan_is_priced(home):
     assert (estimate["model_calls"], estimate["cost_usd"]) == (4, 0.036)
 
 
+async def test_an_estimate_counts_the_atomizer_where_it_is_always_asked(home):
+    (home / "roma.toml").write_text('atomizer = "always"')
+    async with inside(lambda call: None) as host:
+        pending = await host.plan(goal="root", subtasks=plan("a", "b")["subtasks"])
+        await host.decide(pending)
+    assert pending["approvals"][0]["estimate"]["model_calls"] == len(host.calls) == 6
+
+
 async def test_a_callers_cap_binds_reruns_until_they_give_another(home):
     async with inside(spending, traits=PRICED) as host:
         first = await host.solve(goal="root", max_cost_usd=0.001)

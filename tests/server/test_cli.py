@@ -20,6 +20,7 @@ def state_of(done, code):
 def test_version_and_wrong_use(home):
     assert cli(home, "--version").stdout == f"roma-mcp {version('roma-mcp')}\n"
     assert cli(home, "solve", "x", "--review", "plans").returncode == 2
+    assert [cli(home, "solve", *rest).returncode for rest in ((), ("x", "--wait-seconds", "nan"))] == [2, 2]
     missing = cli(home, "trace", "nope")
     assert (missing.returncode, missing.stdout, missing.stderr.count("\n")) == (1, "", 1)
 

@@ -224,6 +224,15 @@ async def test_the_fallback_answers_what_the_first_model_cannot(home):
     assert '"model": "openai/spare"' in trace
 
 
+async def test_the_fallback_has_the_same_context_and_is_named_for_its_verdict(home):
+    def script(call):
+        return {"verifier": error(400, "no"), "spare": {"ok": True}}.get(call.role)
+
+    settings = 'fallback = "openai/spare"\ncontext_tokens = 128000'
+    result, calls, _ = await solved(home, script, settings, plain="toolkits = []\n", context="word " * 30_000)
+    assert (result["verified_by"], calls[0].text.count("word ")) == ("openai/spare", 30_000)
+
+
 async def test_a_failing_fallback_does_not_hide_what_to_mend(home):
     refusals = {"executor": error(402, "Pay up"), "spare": error(400, "no")}
     result, _, _ = await solved(home, lambda call: refusals[call.role], 'fallback = "openai/spare"')

@@ -8,6 +8,7 @@ import pytest
 
 from roma_engine import RomaError
 from roma_engine.errors import Failure, Interruption
+from roma_engine.storage.records import Step
 from tests.harness import Refused, inside
 from tests.provider import plan, splitting
 
@@ -198,3 +199,16 @@ async def test_a_follow_up_sees_the_earlier_results(home):
         await host.solve(goal="and then?", from_run=first["run_id"])
     follow_up = next(call for call in host.calls if (call.role, call.task) == ("executor", "and then?"))
     assert all(f"result of {goal}" in follow_up.text for goal in ("root", "a", "b", "c"))
+
+
+async def test_wrong_settings_at_a_resume_interrupt_the_run_until_they_are_mended(home):
+    async with inside(lambda call: None) as host:
+        run_id = (await host.solve(goal="root", review=["plan"]))["run_id"]
+    async with inside(lambda call: None) as host:
+        await host.runs.store.answer(run_id, [Step("0", "round1/plan/review", "approval", output="{}")])
+        (home / "roma.toml").write_text("verfy = 1")
+        stopped = await host.solve(run_id=run_id)
+        assert (stopped["status"], stopped["error"]["code"]) == ("interrupted", "settings")
+        assert (await host.get_trace(run_id=run_id))["status"] == "interrupted"
+        (home / "roma.toml").unlink()
+        assert (await host.solve(run_id=run_id))["status"] == "completed"
