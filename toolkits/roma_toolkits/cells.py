@@ -25,6 +25,7 @@ _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _IP_ADDRESS = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")
 _VERSION = re.compile(r"\d{1,4}(?:\.(?:0|[1-9]\d{0,2}))?")
 _CODE = re.compile(r"\d+[eE]\d+")
+_LONG = re.compile(r"-?\d{16}")
 _GROUPED = re.compile(r"\d+(?:[. ]\d+){2,}")
 _DAYS = ("%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y")
 _EITHER_ORDER = ("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y")
@@ -135,7 +136,7 @@ def _numbers(cells: Sequence[Any], mark: str, semicolons: bool) -> Column | None
         kind = "BIGINT" if all(amount.adjusted() < 18 for amount in amounts) else "DECIMAL(38,0)"
         return Column(kind, list(map(int, amounts)), ", and ".join(notes))
     values = list(map(float, amounts))
-    rounded = [cell for cell, a, value in zip(cells, amounts, values, strict=True) if a != value and _is_long(cell)]
+    rounded = [cell for cell, a, value in zip(cells, amounts, values, strict=True) if _is_long(cell) and a != value]
     if rounded and len(set(values)) < len(set(amounts)):
         return Column("VARCHAR", [], f"is text, as {rounded[0]!r} has more digits than a DOUBLE can tell apart")
     notes += [f"rounds long numbers such as {cell!r}" for cell in rounded[:1]]
@@ -143,7 +144,7 @@ def _numbers(cells: Sequence[Any], mark: str, semicolons: bool) -> Column | None
 
 
 def _is_long(cell: Any) -> bool:
-    return not isinstance(cell, float) and bool(re.match(r"-?\d{16}", str(cell)))
+    return not isinstance(cell, float) and bool(_LONG.match(str(cell)))
 
 
 def _why_no_amounts(texts: dict[str, Decimal]) -> str:
