@@ -10,9 +10,10 @@ import httpx
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from roma_server import settings, tokens
-from roma_server.guard import guarded
-from roma_server.rest import rest_app
+from roma_server.config import settings
+from roma_server.identity import tokens
+from roma_server.rest.routes import rest_app
+from roma_server.serve.guard import guarded
 from tests.harness import inside
 
 RUNS = "/api/v1/runs"

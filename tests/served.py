@@ -8,9 +8,9 @@ import httpx
 import uvicorn
 
 from roma_engine.errors import first_cause
-from roma_server import settings
-from roma_server.guard import guarded
-from roma_server.rest import rest_app
+from roma_server.config import settings
+from roma_server.rest.routes import rest_app
+from roma_server.serve.guard import guarded
 from tests.harness import inside
 
 

@@ -1,12 +1,24 @@
 """The ROMA loop as a library. Only the names listed here are public."""
 
+from roma_engine.api import solve
 from roma_engine.errors import OutcomeUnknown, RomaError, ToolError
-from roma_engine.library import solve
 from roma_engine.models.protocol import FunctionModel, Model, Reply, Request, Traits
-from roma_engine.roles import ModelRoles
-from roma_engine.spec import Limits
-from roma_engine.tasks import Approval, Brief, Decision, Gap, Plan, Result, Source, Strict, Subtask, Usage, Verdict
-from roma_engine.tools import Tool, ToolContext, Toolkit, ToolkitConfig, ToolResult
+from roma_engine.roles.model_roles import ModelRoles
+from roma_engine.tools.protocol import Tool, ToolContext, Toolkit, ToolkitConfig, ToolResult
+from roma_engine.values.spec import Limits
+from roma_engine.values.tasks import (
+    Approval,
+    Brief,
+    Decision,
+    Gap,
+    Plan,
+    Result,
+    Source,
+    Strict,
+    Subtask,
+    Usage,
+    Verdict,
+)
 
 __all__ = [
     "Approval",

@@ -7,16 +7,16 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 
-from roma_engine.budget import LIMIT_CODES
 from roma_engine.errors import StoreError, first_cause
-from roma_engine.loop import solve_root
-from roma_engine.run import Run, Services
-from roma_engine.spec import ROOT, Spec
+from roma_engine.loop.solve import solve_root
+from roma_engine.runtime.budget import LIMIT_CODES
+from roma_engine.runtime.run import Run, Services
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Fenced
 from roma_engine.storage.workspace import history, make_private
-from roma_engine.tasks import Result
-from roma_engine.text import scrub
+from roma_engine.text.strings import scrub
+from roma_engine.values.spec import ROOT, Spec
+from roma_engine.values.tasks import Result
 
 RENEW_SECONDS = 2
 CLEANUP_SECONDS = 10

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from roma_engine.errors import explain
-from roma_engine.replies import Unusable, read_json
-from roma_engine.tasks import HUMAN, Finding, Plan, Subtask
-from roma_engine.text import shorten
-from roma_engine.toolbox import Toolbox
+from roma_engine.text.json_replies import Unusable, read_json
+from roma_engine.text.strings import shorten
+from roma_engine.tools.toolbox import Toolbox
+from roma_engine.values.tasks import HUMAN, Finding, Plan, Subtask
 
 
 def read_plan(text: str) -> Plan | None:

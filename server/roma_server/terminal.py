@@ -9,9 +9,9 @@ from typing import Any
 
 import anyio
 
+from roma_engine.history.tree import Node, read_tree
 from roma_engine.storage.records import RunRecord
 from roma_engine.storage.store import Store
-from roma_engine.tree import Node, read_tree
 
 MARKS = {
     "pending": ("·", "dim"),

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from roma_engine import Result, Source, ToolResult
-from roma_engine.citations import Bibliography
-from roma_engine.evidence import Evidence
-from roma_engine.marks import renumber, settle
+from roma_engine.citations.bibliography import Bibliography
+from roma_engine.citations.evidence import Evidence
+from roma_engine.citations.marks import renumber, settle
 
 SOURCES = [Source(uri="https://a.example", title="The Alpha Report"), Source(uri="https://b.example")]
 HITS = [

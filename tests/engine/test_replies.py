@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from roma_engine.plans import read_plan
-from roma_engine.replies import Unusable, read_data, read_json, without_reasoning
-from roma_engine.schemas import simplify
-from roma_engine.text import scrub, tagged
-from roma_engine.text_calls import read_calls
+from roma_engine.roles.text_calls import read_calls
+from roma_engine.text.json_replies import Unusable, read_data, read_json, without_reasoning
+from roma_engine.text.schemas import simplify
+from roma_engine.text.strings import scrub, tagged
 
 PLAN = '{"subtasks": [{"id": "a", "goal": "use {braces}, and ]"}]}'
 

@@ -1,6 +1,6 @@
 """`roma-mcp doctor` on a real PostgreSQL and a real S3 server."""
 
-from roma_server import doctor
+from roma_server.cli import doctor
 from tests.team import postgres_server, s3_server
 
 

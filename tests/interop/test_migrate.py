@@ -9,9 +9,9 @@ import anyio
 import pytest
 
 from roma_engine import RomaError
-from roma_server import tokens
-from roma_server.arguments import Caller
-from roma_server.runs import open_runs
+from roma_server.contract.arguments import Caller
+from roma_server.identity import tokens
+from roma_server.service.runs import open_runs
 from tests.harness import cli, inside
 from tests.provider import splitting
 from tests.team import ENCODED_PASSWORD, postgres_server, query, s3_server
@@ -139,7 +139,7 @@ async def test_a_newer_database_or_another_encoding_is_refused(home, postgres, m
     ],
 )
 async def test_a_setting_names_what_it_lacks(home, monkeypatch, settings, remedy):
-    monkeypatch.setattr("roma_server.storage.find_spec", lambda name: None)
+    monkeypatch.setattr("roma_server.wiring.storage.find_spec", lambda name: None)
     (home / "roma.toml").write_text(settings)
     assert remedy in await refusal()
 

@@ -52,7 +52,7 @@ async def test_the_tree_arrives_with_types_tokens_and_text(mlflow, home, monkeyp
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-mlflow-experiment-id=0")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "60")
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
-    monkeypatch.setattr("roma_server.span_export.FLUSH_SECONDS", 60)
+    monkeypatch.setattr("roma_server.telemetry.span_export.FLUSH_SECONDS", 60)
     sum_up = {"id": "sum", "executors": ["calculator__evaluate"], "arguments": {"expression": "6*7"}}
     async with inside(splitting("job", "think", sum_up)) as host:
         result = await host.solve(goal="job")

@@ -6,7 +6,7 @@ import sys
 import threading
 from contextlib import closing
 
-from roma_server import doctor
+from roma_server.cli import doctor
 from tests.harness import cli, inside
 from tests.provider import Raw, error, provider
 from tests.toolkits.scripted.support import MODERN

@@ -3,9 +3,10 @@ import pytest
 
 from roma_engine import RomaError
 from roma_engine.errors import StoreError
-from roma_server import settings, tokens
-from roma_server.guard import guarded
-from roma_server.runs import open_runs
+from roma_server.config import settings
+from roma_server.identity import tokens
+from roma_server.serve.guard import guarded
+from roma_server.service.runs import open_runs
 from tests.harness import http_server
 from tests.identities import RUNS, bearer, team
 

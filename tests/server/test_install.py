@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from mcp import StdioServerParameters
 from typer.testing import CliRunner
 
-import roma_server.commands.install  # noqa: F401
+import roma_server.cli.commands.install  # noqa: F401
 from roma_engine import RomaError
-from roma_server.commands import app
-from roma_server.hosts import jsonc
-from roma_server.hosts.config import Config
-from roma_server.hosts.places import place
-from roma_toolkits.servers.entries import parse_entry, read_entries
+from roma_server.cli.commands import app
+from roma_server.cli.install import jsonc
+from roma_server.cli.install.config import Config
+from roma_server.cli.install.places import place
+from roma_toolkits.mcp_client.config import parse_entry, read_entries
 from tests.harness import cli, connect
 
 HOSTS = ["claude-desktop", "claude-code", "cursor", "vscode", "codex"]

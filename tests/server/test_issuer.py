@@ -4,7 +4,7 @@ import anyio
 import jwt
 import pytest
 
-from roma_server import issuer as checking
+from roma_server.identity import issuer as checking
 from tests.identities import AUDIENCE, RUNS, issuing, team
 
 DISCOVERY, KEYS = "/realm/.well-known/openid-configuration", "/realm/keys"

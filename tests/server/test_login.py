@@ -2,9 +2,9 @@
 
 from typer.testing import CliRunner
 
-import roma_server.commands.login  # noqa: F401
-from roma_server.commands import app
-from roma_toolkits import servers
+import roma_server.cli.commands.login  # noqa: F401
+from roma_server.cli.commands import app
+from roma_toolkits import mcp_client as servers
 from tests.harness import cli
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from roma_engine import RomaError
 from roma_engine.errors import StoreError
-from roma_server import rest
+from roma_server.rest import routes as rest
 from tests.harness import cli, http_server, stdio
 from tests.provider import splitting
 from tests.served import served

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from roma_engine import RomaError
-from roma_server import settings
+from roma_server.config import settings
 from tests.harness import inside
 
 

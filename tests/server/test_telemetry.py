@@ -205,7 +205,7 @@ async def test_runs_are_sampled_whole(collector, monkeypatch):
 async def test_runs_go_on_when_nothing_is_sent(collector, monkeypatch, caplog, name, value, warning):
     monkeypatch.setenv(name, value)
     if not warning or "not installed" in warning:  # Any import of the SDK now fails, and is warned of.
-        monkeypatch.delitem(sys.modules, "roma_server.span_export", raising=False)
+        monkeypatch.delitem(sys.modules, "roma_server.telemetry.span_export", raising=False)
         monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
     async with inside(lambda call: None) as host:
         assert (await host.solve(goal="job"))["status"] == "completed"
@@ -216,7 +216,7 @@ async def test_runs_go_on_when_nothing_is_sent(collector, monkeypatch, caplog, n
 async def test_a_collector_that_hangs_holds_up_no_run_and_no_exit(collector, monkeypatch):
     released = threading.Event()
     monkeypatch.setattr(Receiver, "do_POST", lambda self, answer=Receiver.do_POST: released.wait() and answer(self))
-    monkeypatch.setattr("roma_server.span_export.FLUSH_SECONDS", 0.2)
+    monkeypatch.setattr("roma_server.telemetry.span_export.FLUSH_SECONDS", 0.2)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "600")
     try:
         with anyio.fail_after(25):

@@ -9,9 +9,9 @@ import pytest
 from mcp import MCPError
 
 from roma_engine.errors import NotFound
-from roma_server.arguments import Caller
-from roma_server.commands.ui import ui
-from roma_server.mcp_tools import APP_URI
+from roma_server.cli.commands.ui import ui
+from roma_server.contract.arguments import Caller
+from roma_server.mcp.tools import APP_URI
 from roma_server.viewer import markdown, views
 from tests.harness import inside
 from tests.served import served
@@ -115,10 +115,10 @@ async def test_another_callers_run_is_absent_from_every_view(home):
 
 
 def test_a_stdio_server_imports_neither_rest_nor_the_viewer():
-    code = "import sys, roma_server.stdio; print(*sys.modules)"
+    code = "import sys, roma_server.serve.stdio; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "roma_server.mcp_app" in loaded
-    assert not {"fastapi", "roma_server.rest", "roma_server.viewer"} & set(loaded)
+    assert "roma_server.mcp.app" in loaded
+    assert not {"fastapi", "roma_server.rest.routes", "roma_server.viewer"} & set(loaded)
 
 
 @pytest.mark.parametrize(("browser", "terminal", "opens"), [(True, True, 1), (False, True, 0), (True, False, 0)])
@@ -127,7 +127,7 @@ def test_ui_opens_a_browser_on_the_run_only_from_a_terminal(monkeypatch, capsys,
         on_listening(f"http://127.0.0.1:{port}")
 
     opened = []
-    monkeypatch.setattr("roma_server.http.serve_viewer", listen)
+    monkeypatch.setattr("roma_server.serve.http.serve_viewer", listen)
     monkeypatch.setattr("typer.launch", opened.append)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     ui("r1", port=1234, browser=browser)

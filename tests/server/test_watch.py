@@ -6,9 +6,9 @@ import pytest
 from textual.widgets import TextArea
 
 from roma_engine import RomaError
-from roma_server.arguments import Caller
-from roma_server.commands.watch import watch
-from roma_server.tui.app import WatchApp
+from roma_server.cli.commands.watch import watch
+from roma_server.cli.tui.app import WatchApp
+from roma_server.contract.arguments import Caller
 from tests.harness import COMMAND, cli, environment, inside
 from tests.provider import splitting
 
@@ -142,7 +142,7 @@ async def test_escapes_and_markup_are_shown_as_text(home):
 
 
 async def test_a_long_result_is_read_on_request(home, monkeypatch):
-    monkeypatch.setattr("roma_server.tui.detail.PAGES_AT_ONCE", 1)
+    monkeypatch.setattr("roma_server.cli.tui.detail.PAGES_AT_ONCE", 1)
     async with inside(lambda call: "word " * 5000 + "FINIS" if call.role == "executor" else None) as host:
         run_id = (await host.solve(goal="job"))["run_id"]
         async with watching(host, run_id) as pilot:
@@ -158,7 +158,7 @@ async def test_a_long_result_is_read_on_request(home, monkeypatch):
 def test_the_command_says_what_it_lacks(home, monkeypatch):
     assert "was not found" in cli(home, "watch", "none").stderr
     assert "needs a terminal" in cli(home, "watch").stderr
-    monkeypatch.setattr("roma_server.commands.watch.find_spec", lambda name: None)
+    monkeypatch.setattr("roma_server.cli.commands.watch.find_spec", lambda name: None)
     with pytest.raises(RomaError, match=r"roma-mcp\[tui\]"):
         watch()
 
@@ -166,5 +166,5 @@ def test_the_command_says_what_it_lacks(home, monkeypatch):
 async def test_a_stdio_server_loads_neither_textual_nor_the_tracing_sdk(home):
     variables = {name: value for name, value in environment(home).items() if not name.startswith("OTEL_")}
     done = await anyio.run_process([sys.executable, "-X", "importtime", *COMMAND[1:]], input=b"\n", env=variables)
-    assert b"roma_server.mcp_tasks" in done.stderr
+    assert b"roma_server.mcp.tasks" in done.stderr
     assert b"textual" not in done.stderr and b"opentelemetry.sdk" not in done.stderr

@@ -2,7 +2,9 @@ import anyio
 import pytest
 
 from roma_engine import Source, Tool, ToolkitConfig, ToolResult
-from roma_toolkits import code, data, monty
+from roma_toolkits.code import monty
+from roma_toolkits.code import toolkit as code
+from roma_toolkits.data import toolkit as data
 from tests.toolkits.context import Context
 
 

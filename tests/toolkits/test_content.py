@@ -1,6 +1,6 @@
 from mcp.types import TextContent
 
-from roma_toolkits.servers.content import convert
+from roma_toolkits.mcp_client.content import convert
 from tests.toolkits.context import Context
 
 

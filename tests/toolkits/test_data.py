@@ -7,7 +7,7 @@ import pytest
 from openpyxl import Workbook
 
 from roma_engine import ToolError, ToolkitConfig
-from roma_toolkits import data
+from roma_toolkits.data import toolkit as data
 from tests.toolkits.context import Context
 
 ROWS = [{"city": "Köln", "price": 1234.5, "day": "2024-01-31"}, {"city": "Oslo", "price": 2, "day": "2024-02-01"}]

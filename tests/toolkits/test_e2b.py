@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from roma_engine import Tool, ToolError, ToolkitConfig
-from roma_toolkits import code
+from roma_toolkits.code import toolkit as code
 from tests.toolkits.context import Context
 from tests.toolkits.e2b_service import KEY, Service
 

@@ -2,7 +2,7 @@ import anyio
 import pytest
 
 from roma_engine import ToolError, ToolkitConfig
-from roma_toolkits import files
+from roma_toolkits.files import toolkit as files
 from tests.toolkits.context import Context
 from tests.toolkits.pdf import pdf
 

@@ -7,7 +7,11 @@ import pytest
 from pydantic import ValidationError
 
 from roma_engine import ToolkitConfig
-from roma_toolkits import calculator, code, data, documents, files
+from roma_toolkits import calculator
+from roma_toolkits.code import toolkit as code
+from roma_toolkits.data import toolkit as data
+from roma_toolkits.files import documents
+from roma_toolkits.files import toolkit as files
 from tests.toolkits.context import Context
 
 MODULES = (files, calculator, code, data, documents)
@@ -17,7 +21,12 @@ def test_no_library_is_imported_before_a_call(tmp_path):
     program = """
 import pathlib, sys
 from roma_engine import ToolkitConfig
-from roma_toolkits import calculator, code, data, documents, files, tables
+from roma_toolkits.code import toolkit as code
+from roma_toolkits.data import toolkit as data
+from roma_toolkits.files import documents
+from roma_toolkits.files import toolkit as files
+from roma_toolkits.data import large_results as tables
+from roma_toolkits import calculator
 for module in (calculator, code, data, documents, files):
     module.toolkit(ToolkitConfig(pathlib.Path(sys.argv[1])))
 print(*sys.modules)
@@ -69,7 +78,7 @@ async def test_the_documented_examples_work(tmp_path):
 def test_a_busy_worker_ends_with_its_server():
     # The worker opens the server's stdout, so that pipe closes only when both have ended.
     work = "import os, time; out = open(f'/proc/{os.getppid()}/fd/1', 'w'); print('busy', file=out, flush=True); "
-    program = f"import anyio, roma_toolkits.worker as w; anyio.run(w.isolated, exec, {work + 'time.sleep(99)'!r})"
+    program = f"import anyio, roma_toolkits.isolated as w; anyio.run(w.isolated, exec, {work + 'time.sleep(99)'!r})"
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) as server:
         assert server.stdout.readline() == b"busy\n"
         server.kill()

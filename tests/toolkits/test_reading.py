@@ -3,7 +3,7 @@ import random
 import pytest
 
 from roma_engine import ToolError
-from roma_toolkits.reading import decode, extract, page, pages
+from roma_toolkits.formats.text import decode, extract, page, pages
 from tests.toolkits.pdf import pdf
 
 WESTERN = "Café Müller; São Paulo; “déjà vu” – 12 €\n"

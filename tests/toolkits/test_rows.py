@@ -3,8 +3,8 @@ from datetime import date, datetime
 import pytest
 
 from roma_engine import ToolError
-from roma_toolkits.rows import read_rows
-from roma_toolkits.sheets import from_records, from_text
+from roma_toolkits.formats.delimited import read_rows
+from roma_toolkits.formats.sheets import from_records, from_text
 
 
 @pytest.mark.parametrize(

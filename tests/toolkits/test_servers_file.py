@@ -7,8 +7,8 @@ import anyio
 import pytest
 
 from roma_engine import RomaError, ToolError
-from roma_toolkits.servers import Policy, load_servers
-from roma_toolkits.servers.entries import parse_entry, read_entries
+from roma_toolkits.mcp_client import Policy, load_servers
+from roma_toolkits.mcp_client.config import parse_entry, read_entries
 from tests.toolkits.scripted.support import legacy
 
 GIT = '{"git": {"command": "uvx", "args": ["mcp-server-git", "Zürich//a"]}}'

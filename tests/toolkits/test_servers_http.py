@@ -15,7 +15,7 @@ from mcp.shared.auth import OAuthToken
 from starlette.responses import JSONResponse
 
 from roma_engine import OutcomeUnknown, RomaError, ToolError
-from roma_toolkits.servers import login
+from roma_toolkits.mcp_client import login
 from tests.toolkits.scripted.modern import build
 from tests.toolkits.scripted.support import MODERN, Person, address, legacy_only, listener, loaded, refusing, serving
 

@@ -4,8 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from roma_engine import Source, ToolkitConfig, ToolResult
-from roma_toolkits import data, replies
-from roma_toolkits.tables import save_table
+from roma_toolkits.data import toolkit as data
+from roma_toolkits.data.large_results import save_table
+from roma_toolkits.http import rows as replies
 from tests.toolkits.context import Context
 
 ROWS = [{"id": n, "price": {"usd": n / 2}} for n in range(1000)]

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 
-from roma_engine.text import shorten
+from roma_engine.text.strings import shorten
 
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|credit|balance|funds)|credit balance|billing_hard_limit|no credit"

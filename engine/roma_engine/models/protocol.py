@@ -6,8 +6,8 @@ from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel, Field
 
-from roma_engine.tasks import Source, Usage
-from roma_engine.text import defuse, fair_share, shorten
+from roma_engine.text.strings import defuse, fair_share, shorten
+from roma_engine.values.tasks import Source, Usage
 
 CHARACTERS_A_TOKEN = 4  # For models that do not count their own tokens.
 

@@ -20,9 +20,9 @@ from roma_engine.models import wire
 from roma_engine.models.faults import REMEDIES, Fault, classify
 from roma_engine.models.protocol import CHARACTERS_A_TOKEN, Call, Reply, Request, Traits, estimate
 from roma_engine.models.throttle import Throttle
-from roma_engine.replies import values
-from roma_engine.tasks import Strict, Usage
-from roma_engine.text import scrub
+from roma_engine.text.json_replies import values
+from roma_engine.text.strings import scrub
+from roma_engine.values.tasks import Strict, Usage
 
 ATTEMPTS = {"rate_limited": 8, "provider_error": 3, "timeout": 3, "unreachable": 3}
 MOST_ADAPTATIONS = 6

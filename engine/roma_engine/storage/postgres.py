@@ -19,7 +19,7 @@ from roma_engine.errors import StoreError
 from roma_engine.storage.database import Disconnected, Row
 from roma_engine.storage.records import SCHEMA, VERSION
 from roma_engine.storage.sqlite import APPLICATION_ID, refuse_newer
-from roma_engine.text import scrub
+from roma_engine.text.strings import scrub
 
 OUTAGE_SECONDS = 30  # How long a statement waits for a server that is restarting.
 RETRY_SECONDS = 0.25

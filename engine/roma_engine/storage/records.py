@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, Literal
 
-from roma_engine.tasks import Usage
+from roma_engine.values.tasks import Usage
 
 VERSION = 1
 UNKNOWN = "unknown:"  # With the call's key, the outcome of a tool call that may or may not have taken effect.

@@ -18,7 +18,7 @@ from obstore.store import S3Store
 
 from roma_engine.errors import StoreError
 from roma_engine.storage.workspace import Blobs
-from roma_engine.text import scrub, shorten
+from roma_engine.text.strings import scrub, shorten
 
 RETRY_SECONDS = 30
 REQUEST_SECONDS = 300  # Enough for the largest file on a slow line.

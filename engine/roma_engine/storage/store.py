@@ -9,10 +9,10 @@ from weakref import WeakValueDictionary
 import anyio
 
 from roma_engine.errors import NotFound, StoreError
-from roma_engine.spec import Spec
 from roma_engine.storage.database import Database, Disconnected, Row, Transaction
 from roma_engine.storage.records import RUN_COLUMNS, STEP_COLUMNS, USAGE, RunRecord, Step, digests, pack, unpack
-from roma_engine.tasks import Usage
+from roma_engine.values.spec import Spec
+from roma_engine.values.tasks import Usage
 
 LEASE_SECONDS = 7  # With a contender that looks every second, a crashed owner is replaced within ten.
 COMMIT_TRIES = 3

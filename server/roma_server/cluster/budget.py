@@ -5,11 +5,11 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from roma_engine.budget import Budget, Claim, grant
-from roma_engine.run import Run
+from roma_engine.runtime.budget import Budget, Claim, grant
+from roma_engine.runtime.run import Run
 from roma_engine.storage.database import Disconnected
 from roma_engine.storage.store import Fenced
-from roma_engine.tasks import Usage
+from roma_engine.values.tasks import Usage
 
 LOOK_SECONDS = 0.3  # How often a call that must wait for others looks again.
 # One statement, so that a call which is being recorded counts as either spent or reserved, and never as neither.

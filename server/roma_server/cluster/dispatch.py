@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import anyio
 
 from roma_engine.errors import Failure, Interruption
-from roma_engine.journal import Wait
+from roma_engine.loop.execute import perform
 from roma_engine.models.protocol import Host
-from roma_engine.run import Place, Run
+from roma_engine.runtime.journal import Wait
+from roma_engine.runtime.run import Place, Run
 from roma_engine.storage.database import Disconnected
-from roma_engine.tasks import Brief, Result
-from roma_engine.working import perform
+from roma_engine.values.tasks import Brief, Result
 from roma_server.cluster.queues import LEAVES, Report, enqueue, reports_of
 
 LOOK_SECONDS = 2  # In case a notification is lost.

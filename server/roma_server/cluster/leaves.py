@@ -12,21 +12,21 @@ from typing import Any
 
 import anyio
 
-from roma_engine.activity import Gate
 from roma_engine.errors import Failure, Interruption, NotFound, RomaError, StoreError, first_cause
+from roma_engine.loop.execute import perform
 from roma_engine.owner import open_run
-from roma_engine.run import Place, Run
-from roma_engine.spec import Spec
+from roma_engine.runtime.activity import Gate
+from roma_engine.runtime.run import Place, Run
 from roma_engine.storage.database import Disconnected, Row
 from roma_engine.storage.records import Step
 from roma_engine.storage.store import LEASE_SECONDS, Fenced
-from roma_engine.tasks import Brief
-from roma_engine.tools import ToolResult
-from roma_engine.working import perform
-from roma_server import settings
+from roma_engine.tools.protocol import ToolResult
+from roma_engine.values.spec import Spec
+from roma_engine.values.tasks import Brief
 from roma_server.cluster.budget import SharedBudget
 from roma_server.cluster.queues import Report, persist, reports_of
-from roma_server.wiring import Wiring
+from roma_server.config import settings
+from roma_server.wiring.services import Wiring
 
 LOOK_SECONDS = 5  # In case a notification is lost.
 DRAINING = Interruption("draining", "The worker is stopping.")

@@ -13,9 +13,9 @@ from roma_engine import Result
 from roma_engine.errors import StoreError
 from roma_engine.storage.database import Database, Disconnected, Transaction
 from roma_engine.storage.postgres import Postgres
-from roma_server.keeper import Keeper
-from roma_server.settings import Settings
-from roma_server.wiring import Wiring
+from roma_server.config.settings import Settings
+from roma_server.runner import Keeper
+from roma_server.wiring.services import Wiring
 
 RUNS, LEAVES = "roma_runs", "roma_leaves"  # Each names a queue, and the workflow that takes from it.
 APPLICATION = "roma-mcp"

@@ -17,18 +17,18 @@ from dbos import DBOS
 
 from roma_engine.errors import NotFound, first_cause
 from roma_engine.owner import open_run, own
-from roma_engine.run import Run
+from roma_engine.runtime.run import Run
 from roma_engine.storage.database import Disconnected
 from roma_engine.storage.records import RunRecord
 from roma_engine.storage.store import Fenced
-from roma_server import settings
 from roma_server.cluster.budget import SharedBudget
 from roma_server.cluster.dispatch import Dispatch
 from roma_server.cluster.leases import Lease
 from roma_server.cluster.leaves import DRAINING, Leaves, describe
 from roma_server.cluster.queues import APPLICATION, LEAVES, PROTOCOL, RUNS, dbos_url, enqueue, persist
-from roma_server.keeper import CONTEND_SECONDS
-from roma_server.wiring import Wiring
+from roma_server.config import settings
+from roma_server.runner import CONTEND_SECONDS
+from roma_server.wiring.services import Wiring
 
 POLL_SECONDS = 1  # For jobs that were recovered, or whose notification was lost.
 SETTLE_SECONDS = 0.02  # For DBOS to notice that a job has returned.

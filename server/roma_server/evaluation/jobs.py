@@ -9,19 +9,20 @@ from hashlib import sha256
 from typing import Any
 
 from roma_engine import Subtask
-from roma_engine.journal import dump
 from roma_engine.models.protocol import Host
-from roma_engine.spec import Spec
+from roma_engine.runtime.journal import dump
 from roma_engine.storage.records import RunRecord, Step
-from roma_engine.tasks import Override
-from roma_engine.text import scrub
-from roma_server import arguments, profiles
-from roma_server.arguments import Caller
+from roma_engine.text.strings import scrub
+from roma_engine.values.spec import Spec
+from roma_engine.values.tasks import Override
+from roma_server.config import profiles
+from roma_server.config.settings import KINDS, ROLES, Settings
+from roma_server.contract import arguments
+from roma_server.contract.arguments import Caller
 from roma_server.evaluation.purse import CRUMB
 from roma_server.evaluation.questions import Question
 from roma_server.evaluation.scoring import ASK_FOR_FINAL_LINE
-from roma_server.runs import Runs
-from roma_server.settings import KINDS, ROLES, Settings
+from roma_server.service.runs import Runs
 
 OPERATOR = Caller()
 GRADES = ("correct", "incorrect", "not_attempted")

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from roma_engine import RomaError, ToolError
-from roma_engine.text import scrub, shorten
-from roma_server.arguments import LONGEST_GOAL
-from roma_toolkits.reading import decode
-from roma_toolkits.rows import check_widths, split, unfenced
+from roma_engine.text.strings import scrub, shorten
+from roma_server.contract.arguments import LONGEST_GOAL
+from roma_toolkits.formats.delimited import check_widths, split, unfenced
+from roma_toolkits.formats.text import decode
 
 LARGEST_FILE = 200_000_000  # Bytes.
 MOST_QUESTIONS = 100_000

@@ -10,11 +10,11 @@ from statistics import fmean, median
 from typing import Any
 
 from roma_engine import RomaError, Usage
-from roma_engine.text import shorten
+from roma_engine.text.strings import shorten
 from roma_server.evaluation import scoring
 from roma_server.evaluation.jobs import GRADES, Job
 from roma_server.evaluation.running import ARMS, Evaluation, Row
-from roma_server.results import usage_of
+from roma_server.service.state import usage_of
 from roma_server.terminal import describe_approval, dollars
 
 Record = dict[str, Any]

@@ -9,12 +9,12 @@ from typing import Any
 import anyio
 
 from roma_engine import Result
-from roma_engine.spec import ROOT
-from roma_server import arguments
+from roma_engine.values.spec import ROOT
+from roma_server.contract import arguments
 from roma_server.evaluation.jobs import OPERATOR, Job, Judge, Solver
 from roma_server.evaluation.purse import CRUMB, Purse
 from roma_server.evaluation.questions import Question
-from roma_server.runs import Runs, State
+from roma_server.service.runs import Runs, State
 
 ARMS = ("roma", "baseline")
 GROWTH = 4  # A run that outgrows its share asks for this many times as much.

@@ -11,13 +11,15 @@ from pydantic import Field
 
 from roma_engine import Result
 from roma_engine.errors import NotFound, unknown
-from roma_engine.spec import ROOT
+from roma_engine.history.tree import read_tree
 from roma_engine.storage.records import RunRecord, Step
-from roma_engine.text import shorten
-from roma_engine.tree import read_tree
-from roma_server import arguments, profiles, settings, traces
-from roma_server.arguments import Caller
-from roma_server.runs import Runs, State
+from roma_engine.text.strings import shorten
+from roma_engine.values.spec import ROOT
+from roma_server.config import profiles, settings
+from roma_server.contract import arguments
+from roma_server.contract.arguments import Caller
+from roma_server.service import traces
+from roma_server.service.runs import Runs, State
 from roma_server.viewer.markdown import elements
 
 LONGEST_TEXT = 200_000  # Characters shown of a file, or of one text in a step.

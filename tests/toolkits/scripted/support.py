@@ -13,7 +13,7 @@ import uvicorn
 from starlette.responses import PlainTextResponse
 
 from roma_engine import Decision
-from roma_toolkits.servers import Policy, load_servers
+from roma_toolkits.mcp_client import Policy, load_servers
 from tests.toolkits.context import Context
 
 HERE = Path(__file__).parent

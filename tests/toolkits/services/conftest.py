@@ -13,7 +13,7 @@ import pytest
 from ddgs.http_client import HttpClient
 
 from roma_engine import ToolkitConfig
-from roma_toolkits import service
+from roma_toolkits.http import client as service
 from tests.toolkits.context import Context
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from roma_engine import ToolError
-from roma_toolkits import arkham
+from roma_toolkits.crypto import arkham
 
 KNOWN = {
     "address": "0xa",

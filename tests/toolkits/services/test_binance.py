@@ -1,7 +1,7 @@
 import pytest
 
 from roma_engine import ToolError
-from roma_toolkits import binance
+from roma_toolkits.crypto import binance
 
 MS, TIME, MINUTE = 1735689600_000, "2025-01-01T00:00:00Z", 60_000
 

@@ -1,7 +1,7 @@
 import pytest
 
 from roma_engine import ToolError
-from roma_toolkits import coingecko
+from roma_toolkits.crypto import coingecko
 
 SECONDS, TIME = 1735689600, "2025-01-01T00:00:00Z"
 QUOTE = {"eur": 9.5, "eur_market_cap": 95, "eur_24h_vol": None, "eur_24h_change": -1.5, "last_updated_at": SECONDS}

@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from roma_engine import ToolError
-from roma_toolkits import defillama
+from roma_toolkits.crypto import defillama
 
 SECONDS, TIME, DAY = 1735689600, "2025-01-01T00:00:00Z", 86_400
 POOLS = [

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from roma_engine import ToolError
-from roma_toolkits import fetch, web, worker
+from roma_toolkits import isolated as worker
+from roma_toolkits.web import fetch
+from roma_toolkits.web import toolkit as web
 from tests.toolkits.pdf import pdf
 
 

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from roma_engine import ToolError
-from roma_toolkits import web
+from roma_toolkits.web import toolkit as web
 
 PUBLIC, PUBLIC_6 = "11.22.33.44", "2a00:1::1"
 

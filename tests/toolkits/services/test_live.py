@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from roma_toolkits import arkham, binance, coingecko, defillama, web
+from roma_toolkits.crypto import arkham, binance, coingecko, defillama
+from roma_toolkits.web import toolkit as web
 
 pytestmark = pytest.mark.live
 

@@ -12,8 +12,10 @@ import pytest
 from pydantic import ValidationError
 
 from roma_engine import ToolError
-from roma_toolkits import arkham, binance, coingecko, defillama, service, web
-from roma_toolkits.service import Pace, Service
+from roma_toolkits.crypto import arkham, binance, coingecko, defillama
+from roma_toolkits.http import client as service
+from roma_toolkits.http.client import Pace, Service
+from roma_toolkits.web import toolkit as web
 
 KEY = "s3cret-key"
 
@@ -175,7 +177,11 @@ def test_listing_tools_imports_no_heavy_library():
     program = """
 import anyio, pathlib, sys
 from roma_engine import ToolkitConfig
-from roma_toolkits import arkham, binance, coingecko, defillama, web
+from roma_toolkits.crypto import arkham
+from roma_toolkits.crypto import binance
+from roma_toolkits.crypto import coingecko
+from roma_toolkits.crypto import defillama
+from roma_toolkits.web import toolkit as web
 for module in (arkham, binance, coingecko, defillama, web):
     options = {"api_key": "k"} if module is arkham else {}
     anyio.run(module.toolkit(ToolkitConfig(pathlib.Path(), options=options)).tools)

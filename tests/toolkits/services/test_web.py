@@ -8,7 +8,7 @@ from ddgs.exceptions import TimeoutException
 from ddgs.http_client import HttpClient
 
 from roma_engine import ToolError
-from roma_toolkits import web
+from roma_toolkits.web import toolkit as web
 
 HIT = {"title": "Rome", "link": "https://a.test/rome", "snippet": "Founded in 753 BC.", "position": 1}
 RESULT = {"title": "Rome", "url": "https://a.test/rome", "content": "Founded in 753 BC.", "publishedDate": None}

@@ -1,0 +1,1 @@
+"""A model call or a tool call, as steps of the journal."""

@@ -1,0 +1,1 @@
+"""Citation marks, and the checks that code makes of them."""

@@ -1,0 +1,1 @@
+"""Reading a stored run: its tree, and the steps that a rerun keeps."""

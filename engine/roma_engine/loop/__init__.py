@@ -1,0 +1,1 @@
+"""The ROMA loop. Start at `solve` in solve.py."""

@@ -1,0 +1,1 @@
+"""Strings, JSON in model replies, and JSON Schema."""

@@ -1,0 +1,1 @@
+"""What a tool is, and which tools a run offers."""

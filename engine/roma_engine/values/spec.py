@@ -1,0 +1,58 @@
+"""Everything that shapes a run's tree. It is stored at the start, so later changes of settings cannot alter it."""
+
+from datetime import date
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from roma_engine.values.tasks import Finding, Strict, Subtask
+
+Review = Literal["plan", "all_plans", "results", "answer"]
+Verify = Literal["root", "all", "off"]
+Atomizer = Literal["auto", "always"]
+ROOT = "0"
+
+
+class Limits(Strict):
+    """Bounds on one run, over its whole tree."""
+
+    max_depth: int = Field(default=3, ge=0, le=20)
+    max_subtasks: int = Field(default=20, ge=1)
+    max_nodes: int = Field(default=500, ge=1)
+    max_repairs: int = Field(default=2, ge=0)
+    max_turns: int = Field(default=12, ge=1)
+    max_concurrency: int = Field(default=16, ge=1)
+    max_tokens: int = Field(default=5_000_000, ge=0)
+    max_cost_usd: float = Field(default=5.0, ge=0)
+    max_seconds: float = Field(default=3600, ge=0)
+
+    def lowered(self, **wishes: float | None) -> "Limits":
+        """These limits, with each wish granted only where it is stricter."""
+        granted = {name: min(wish, getattr(self, name)) for name, wish in wishes.items() if wish is not None}
+        return Limits(**{**dict(self), **granted})
+
+
+class Spec(BaseModel):
+    goal: str
+    context: str = ""
+    files: list[str] = Field(default_factory=list)
+    subtasks: list[Subtask] | None = None
+    earlier: list[Finding] = Field(default_factory=list)
+    output_schema: dict[str, Any] | None = None
+    review: list[Review] = Field(default_factory=list)
+    must_plan: bool = False
+    verify: Verify = "root"
+    atomizer: Atomizer = "auto"
+    limits: Limits = Field(default_factory=Limits)
+    asked_cost_usd: float | None = Field(default=None, description="The caller's own cap, which binds reruns too.")
+    toolkits: list[str] = Field(default_factory=list)
+    profile: str | None = None
+    prompts: dict[str, str] = Field(default_factory=dict)
+    citations: bool = False
+    reuse_calls: bool = False
+    today: date = Field(default_factory=date.today)
+    doubts: list[str] = Field(
+        default_factory=list, description="Calls of unknown outcome in the runs that this redoes."
+    )
+    chain_depth: int = 0
+    traceparent: str | None = None

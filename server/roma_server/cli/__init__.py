@@ -1,0 +1,38 @@
+"""The entry point. A host that starts us with no arguments does not wait for the command line's libraries."""
+
+import gc
+import io
+import os
+import sys
+
+# Objects made between collections. At Python's 700, collecting takes a tenth of start-up and of a wide run.
+COLLECT_EVERY = 50_000
+
+
+def main() -> None:
+    if sys.getfilesystemencoding() == "ascii" and not sys.flags.ignore_environment:
+        # Hosts may start us with no locale, in which no file could have a name such as café.md.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+    gc.set_threshold(COLLECT_EVERY, 3, 3)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    try:
+        if sys.argv[1:]:
+            from roma_server.cli.commands import run_command
+
+            run_command()
+        else:
+            import anyio
+
+            from roma_server.serve.stdio import serve_stdio
+
+            anyio.run(serve_stdio)
+    except Exception as caught:
+        from roma_engine.errors import RomaError, first_cause
+        from roma_server.terminal import inert
+
+        if not isinstance(error := first_cause(caught), RomaError):
+            raise
+        print(f"roma-mcp: {inert(str(error))}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,173 @@
+"""Trying each part of a set-up for real. A part that fails keeps no other from being tried."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from typing import Literal
+
+import anyio
+
+from roma_engine import RomaError, ToolError, Toolkit
+from roma_engine.errors import Failure, Interruption, StoreError, first_cause
+from roma_engine.models.fallback import WithFallback
+from roma_engine.models.protocol import Host, Message, Model, Request
+from roma_engine.storage.sqlite import Sqlite, open_sqlite
+from roma_engine.storage.store import Store
+from roma_engine.storage.workspace import LocalBlobs, Workspace
+from roma_engine.text.strings import scrub, shorten
+from roma_server.config import profiles, settings
+from roma_server.config.settings import Settings, home
+from roma_server.wiring.services import Wiring, check_toolkits
+from roma_server.wiring.storage import open_storage
+
+CHECK_SECONDS = 120  # A local model may have to be loaded first.
+REPLY_TOKENS = 16
+Probe = Callable[[], Awaitable[str]]
+
+
+@dataclass
+class Check:
+    name: str
+    status: Literal["ok", "failed", "skipped"]
+    detail: str
+
+
+async def examine() -> list[Check]:
+    try:
+        current = settings.load()
+    except RomaError as error:
+        checks = [
+            Check("settings", "failed", str(error)),
+            Check("models and toolkits", "skipped", "Mend the settings."),
+        ]
+        return checks + await _try_all(Settings(), configured=False)
+    return await _try_all(current, configured=True)
+
+
+async def _try_all(current: Settings, *, configured: bool) -> list[Check]:
+    """Without the operator's settings, what is left to try is the servers, and the default database if it exists."""
+    probes: dict[str, Probe] = {"settings": partial(_settings, current)} if configured else {}
+    if configured or os.path.exists(home() / "roma.db"):
+        probes["database"] = partial(_database, current)
+    # Wiring wants a store, and the real one may be the very thing that is broken.
+    with tempfile.TemporaryDirectory() as scratch:
+        async with (
+            open_sqlite(Path(scratch, "roma.db")) as database,
+            Store.open(database) as store,
+            anyio.create_task_group() as connections,
+        ):
+            wiring = Wiring(current, store, LocalBlobs(Path(scratch)), connections)
+            try:
+                servers = wiring.toolkits(current, [])
+                if configured:
+                    probes |= _model_probes(wiring, current)
+                    shapes = (current, *current.profiles.values())
+                    for name in dict.fromkeys([*(name for shape in shapes for name in shape.toolkits), *current.tools]):
+                        if name not in servers:
+                            probes[f"toolkit {name}"] = partial(_built_toolkit, wiring, current, name)
+                probes |= {f"server {name}": partial(_toolkit, server) for name, server in servers.items()}
+                hidden = [*current.secrets(), *(secret for server in servers.values() for secret in server.secrets)]
+                checks = await _run(probes, hidden)
+            finally:
+                await wiring.aclose()
+                connections.cancel_scope.cancel()
+    return checks
+
+
+async def _run(probes: dict[str, Probe], hidden: list[str]) -> list[Check]:
+    late = f"No answer came within {CHECK_SECONDS} s. Check that it is running, and its address or command."
+    checks = {name: Check(name, "failed", late) for name in probes}
+
+    async def attempt(check: Check) -> None:
+        try:
+            check.detail, check.status = await probes[check.name](), "ok"
+        except Exception as caught:  # Whatever goes wrong is the finding.
+            expected = isinstance(error := first_cause(caught), RomaError | ToolError | Interruption)
+            check.detail = str(error) if expected else f"{type(error).__name__}: {error}"
+        check.detail = shorten(scrub(check.detail, hidden), 2000)
+
+    with anyio.move_on_after(CHECK_SECONDS):
+        async with anyio.create_task_group() as tasks:
+            for check in checks.values():
+                tasks.start_soon(attempt, check)
+    return list(checks.values())
+
+
+async def _settings(current: Settings) -> str:
+    check_toolkits(current)
+    for name in current.profiles:
+        profiles.prompts(current, name)
+    for root in current.roots:
+        if not (root.is_dir() and os.access(root, os.R_OK)):
+            raise RomaError(f"The root {root} is not a folder that you can read. Create it, or take it out of roots.")
+    path = home() / "roma.toml"
+    return f"{path} is valid." if path.exists() else f"There is no {path}, and none is needed."
+
+
+async def _database(current: Settings) -> str:
+    async with open_storage(current) as (store, blobs):
+        local = isinstance(store.database, Sqlite)
+        place = str(home() / "roma.db") if local else "PostgreSQL"
+        if local and (fault := (await store.database.read("PRAGMA integrity_check(1)"))[0][0]) != "ok":
+            raise StoreError(f"{place} is damaged ({fault}). Restore a backup, or move it aside to start afresh.")
+        async with store.database.transaction() as transaction:  # It fails if we may not write.
+            await transaction.execute("DELETE FROM runs WHERE FALSE")
+        [(runs,)] = await store.database.read("SELECT count(*) FROM runs")
+        trial, content = f"doctor-{secrets.token_hex(4)}", b"A file that roma-mcp doctor wrote."
+        await blobs.put(trial, digest := sha256(content).hexdigest(), content)
+        await blobs.get(trial, digest)
+        await Workspace(home() / "runs", trial, blobs).remove()
+    return f"{place} {'is intact' if local else 'answers'}, with {_count(runs, 'run')}. Files can be stored."
+
+
+def _model_probes(wiring: Wiring, current: Settings) -> dict[str, Probe]:
+    """One for each distinct model, under the first role that uses it. A fallback must not hide a fault, or have one."""
+    models: dict[object, tuple[str, Model | Host]] = {}
+    for profile in (None, *current.profiles):
+        for role, model in wiring.models(profiles.apply(current, profile)).items():
+            role = f"{profile}.{role}" if profile else role
+            if isinstance(model, WithFallback):
+                models.setdefault(model._first, (role, model._first))
+                models.setdefault(model._second, (f"{role} fallback", model._second))
+            else:
+                models.setdefault(Host if isinstance(model, Host) else model, (role, model))
+    return {f"model {role}": partial(_model, model) for role, model in models.values()}
+
+
+async def _model(model: Model | Host) -> str:
+    if isinstance(model, Host):
+        return "The host that calls solve is the model, and needs no key. To use another, set ROMA_MODEL."
+    messages = [
+        Message(role="system", content="This is a test of the connection."),
+        Message(role="user", content="<task>Reply with the word ok.</task>"),
+    ]
+    priced = (await model.traits()).input_price is not None
+    started = anyio.current_time()
+    try:
+        reply = await model.complete(Request(role="executor", messages=messages, max_tokens=REPLY_TOKENS))
+        if not (reply.text.strip() or reply.cut_off):  # A reasoning model spends so few tokens on thought alone.
+            raise Failure("empty", f"{model.name} gave an empty reply")
+    except Failure as failure:
+        remedy = "Check its table under [models] in roma.toml, or try again later"
+        raise RomaError(f"{str(failure).rstrip('. :')}. {remedy}.") from None
+    unpriced = "" if priced else " Its price is unknown, so max_cost_usd cannot bind it."
+    return f"{model.name} answered in {anyio.current_time() - started:.1f} s.{unpriced}"
+
+
+async def _built_toolkit(wiring: Wiring, current: Settings, name: str) -> str:
+    own = {name: current.tools[name]} if name in current.tools else {}
+    check_toolkits(Settings(toolkits=[name], tools=own))
+    return await _toolkit(wiring.toolkits(current, [name])[name])
+
+
+async def _toolkit(toolkit: Toolkit) -> str:
+    return f"{_count(len(await toolkit.tools()), 'tool')}."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""What the verbs take and return, on every face."""

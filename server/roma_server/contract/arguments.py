@@ -1,0 +1,198 @@
+"""What each verb takes, on every face. The descriptions are written for a calling model."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
+
+from roma_engine import Strict, Subtask
+from roma_engine.text.json_replies import check_schema
+from roma_engine.text.strings import scrub
+from roma_engine.values.spec import Review
+
+LONGEST_GOAL = 200_000
+LONGEST_TEXT = 3_000_000
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it must not be empty")
+    return text
+
+
+def _valid_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    if problem := check_schema(schema):
+        raise ValueError(f"it is not a usable JSON Schema: {problem}")
+    return schema
+
+
+Id = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
+Goal = Annotated[str, Field(max_length=LONGEST_GOAL), AfterValidator(_not_blank)]
+Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
+Schema = Annotated[dict[str, Any], AfterValidator(_valid_schema)]
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who is asking, and what came with the request. The default is the operator, on their own machine."""
+
+    name: str = ""
+    admin: bool = True
+    any_file: bool = False
+    """May name files outside `roots`, as a person at the command line may."""
+    chain_depth: int = 0
+    chain_limits: dict[str, float] = field(default_factory=dict)
+    traceparent: str | None = None
+
+
+class Arguments(Strict):
+    """Hosts send lists as JSON text, objects where text is wanted, and null for what they leave out."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_declared(cls, data: Any) -> Any:
+        data = _declared(scrub(data), cls)
+        if isinstance(data, dict) and isinstance(data.get("subtasks"), list):
+            data["subtasks"] = [_declared(entry, Subtask) for entry in data["subtasks"]]
+        return data
+
+
+def _declared(data: Any, model: type[Strict]) -> Any:
+    if not isinstance(data, dict):
+        return data
+    fields = model.model_fields
+    given = {key: value for key, value in data.items() if value is not None or key not in fields}
+    return {key: _coerce(value, fields[key].annotation) if key in fields else value for key, value in given.items()}
+
+
+def _coerce(value: Any, annotation: Any) -> Any:
+    kinds = _kinds(annotation)
+    if isinstance(value, str) and kinds & {list, dict}:
+        try:
+            value = json.loads(value) if value.strip()[:1] in ("[", "{") else value.strip() or None
+        except (ValueError, RecursionError):
+            return value
+    if list in kinds and not isinstance(value, list):
+        return [] if value is None else [value]
+    if str in kinds and isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False)
+    return value
+
+
+def _kinds(annotation: Any) -> set[Any]:
+    origin = get_origin(annotation) or annotation
+    if origin in (list, dict, str):
+        return {origin}
+    return {kind for inner in get_args(annotation) for kind in _kinds(inner)}
+
+
+class Waiting(Arguments):
+    wait_seconds: float = Field(default=45, ge=0, description="How long this call may wait. The run goes on after it.")
+
+
+class Plan(Waiting):
+    goal: Goal | None = Field(
+        default=None, description="The whole job, self-contained: the agents see nothing of your chat."
+    )
+    context: Text = Field(
+        default="", description="Background, constraints and source text that every agent should see."
+    )
+    files: list[Id] = Field(
+        default_factory=list, max_length=200, description="Paths of input files, inside the roots that describe lists."
+    )
+    subtasks: list[Subtask] = Field(default_factory=list, description="Your own plan, in place of the planner's.")
+    from_run: Id | None = Field(default=None, description="An earlier run whose results and files this one builds on.")
+    review: list[Review] = Field(
+        default_factory=list,
+        description="Where to stop for the user: the root's plan, all plans, every result, the answer.",
+    )
+    profile: Id | None = Field(
+        default=None, description="search (cited research), write (long texts), crypto, or one that describe lists."
+    )
+    max_depth: int | None = Field(
+        default=None, ge=0, description="Levels of splitting. Can only lower the operator's limit."
+    )
+    max_cost_usd: float | None = Field(default=None, ge=0, description="Can only lower the operator's limit.")
+    output_schema: Schema | None = Field(
+        default=None, description="JSON Schema of the answer, which then comes as data."
+    )
+    request_id: Id | None = Field(
+        default=None, description="Any unique text. Repeating it returns the same run, not a second."
+    )
+    run_id: Id | None = Field(
+        default=None, description="In place of a goal: wait for this run, resuming it if need be."
+    )
+
+
+class Solve(Plan):
+    pass
+
+
+class Approve(Waiting):
+    run_id: Id
+    approval_ids: list[Id] = Field(
+        default_factory=list, max_length=1000, description="Ids from approvals. All get the same decision."
+    )
+    decision: Literal["approve", "revise", "reject"] = "approve"
+    subtasks: list[Subtask] = Field(default_factory=list, description="With approve: the edited plan, whole.")
+    result: Text | None = Field(
+        default=None, description="With approve: the edited result, or the answer to a question."
+    )
+    feedback: Text = Field(
+        default="", description="With revise: what to change. With approve: guidance for the work below."
+    )
+
+
+class HostSource(Arguments):
+    uri: str = Field(min_length=1, max_length=2000)
+    title: str = Field(default="", max_length=1000)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_an_address(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {"uri" if key == "url" else key: value for key, value in data.items()}
+        return {"uri": data} if isinstance(data, str) else data
+
+
+class Answer(Arguments):
+    id: Id
+    text: Text
+    sources: list[HostSource] = Field(
+        default_factory=list, max_length=200, description="What you really consulted, if anything."
+    )
+
+
+class Respond(Waiting):
+    run_id: Id
+    answers: list[Answer] = Field(min_length=1, max_length=1000)
+
+
+class Cancel(Arguments):
+    run_id: Id
+
+
+class Rerun(Waiting):
+    run_id: Id
+    node_id: Id | None = Field(
+        default=None, description="The node to redo, such as 0.2. Leave it out to redo the gaps."
+    )
+    goal: Goal | None = Field(default=None, description="A new goal for that node.")
+    result: Text | None = Field(default=None, description="A corrected result, used in place of solving that node.")
+    feedback: Text = Field(default="", description="Guidance for that node and those below it.")
+    max_cost_usd: float | None = Field(default=None, ge=0, description="Default: what the first run was given.")
+    request_id: Id | None = Field(default=None, description="Repeating it returns the same run.")
+
+
+class GetTrace(Arguments):
+    run_id: Id | None = None
+    node_id: Id | None = Field(default=None, description="Such as 0 (the root) or 0.2.")
+    format: Literal["json", "text", "mermaid"] = "json"
+    cursor: Id | None = Field(default=None, description="The next_cursor of the page before.")
+
+
+class Describe(Arguments):
+    pass

@@ -1,0 +1,1 @@
+"""Listening on stdio and HTTP."""

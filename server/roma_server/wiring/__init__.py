@@ -1,0 +1,1 @@
+"""Building models, toolkits and storage from the settings."""

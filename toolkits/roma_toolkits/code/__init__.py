@@ -1,0 +1,1 @@
+"""The `code` toolkit and its sandboxes."""

@@ -1,0 +1,210 @@
+"""The `arkham` toolkit: who holds and moves tokens on chain."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from roma_engine import Strict, Tool, ToolError, Toolkit, ToolkitConfig, ToolResult
+from roma_toolkits.http.client import Address, Key, Pace, Reply, Service, ServiceToolkit, environment, segment
+from roma_toolkits.http.rows import Moment, Page, Row, iso, pick, span, table
+
+Token = Annotated[str, Field(description="A CoinGecko id, such as ethereum.")]
+Chains = Annotated[str, Field(description="Chain names with commas between; all if empty.")]
+Last = Annotated[str, Field(pattern=r"^(\d+[A-Za-z])?$", description="A time up to now, such as 24h or 7d.")]
+Size = Annotated[int, Field(ge=1, le=100)]
+Bound = Annotated[float, Field(ge=0, description="0 sets no bound.")]
+
+_ADVICE: dict[int | str, str] = {
+    401: "The operator must check ARKHAM_API_KEY.",
+    402: "The Arkham account's credit or label quota is used up, so trying again will not help.",
+    403: "This is outside the Arkham account's plan.",
+    404: "Check the address, or the token's CoinGecko id.",
+}
+
+
+class Options(Strict):
+    api_key: Key = environment("ARKHAM_API_KEY")
+    base_url: Address = ""
+
+
+def _status(reply: Reply) -> int:
+    """A 429 may mean that the billing period's quota is spent, which no wait mends."""
+    return 402 if reply.status == 429 and reply.headers.get("x-intel-datapoints-remaining") == "0" else reply.status
+
+
+class Arkham(ServiceToolkit):
+    def __init__(self, options: Options) -> None:
+        key, url = options.api_key, options.base_url or "https://api.arkm.com"
+        self._api = Service("Arkham", url, Pace(20, 1), {"API-Key": key}, key, _ADVICE, _status)
+        self._heavy = Pace(1, 1)
+        super().__init__(
+            "arkham",
+            "Owners, balances, holders and transfers on blockchains, from Arkham.",
+            [self.address, self.balances, self.top_tokens, self.holders, self.flows, self.transfers, self.chains],
+            [self._api],
+        )
+
+    async def tools(self) -> Sequence[Tool]:
+        if not self._api.key:
+            raise ToolError("Arkham needs a key. Set ARKHAM_API_KEY, or api_key under [tools.arkham] in roma.toml.")
+        return await super().tools()
+
+    async def address(self, address: str, chain: str = "") -> ToolResult:
+        """Find who is behind an address."""
+        reply = await self._api.get(f"/intelligence/address/{segment(address)}", {"chain": chain})
+        details = pick(reply.body, "chain", entity_id="arkhamEntity.id", entity_type="arkhamEntity.type")
+        return await table(reply, [_party(reply.body) | details])
+
+    async def balances(self, address: str, chains: Chains = "") -> ToolResult:
+        """List the tokens that an address holds, most valuable first."""
+        reply = await self._api.get(f"/balances/address/{segment(address)}", {"chains": _joined(chains)})
+        columns = {"token": "id", "balance_tokens": "balance", "price_usd": "price", "value_usd": "usd"}
+        rows = [
+            {"chain": chain, **pick(each, "name", "symbol", **columns)}
+            for chain, tokens in (reply.body["balances"] or {}).items()
+            for each in tokens or []
+        ]
+        return await table(reply, sorted(rows, key=lambda row: -(row["value_usd"] or 0)))
+
+    async def top_tokens(
+        self,
+        timeframe: Literal["1h", "6h", "12h", "24h", "7d"] = "24h",
+        order_by: Annotated[str, Field(pattern=r"^(price|(volume|inflow|outflow|netflow)(Cex|Dex)?)$")] = "volume",
+        descending: bool = True,
+        by_percent_change: bool = False,
+        chains: Chains = "",
+        min_market_cap_usd: Bound = 0,
+        max_market_cap_usd: Bound = 0,
+        limit: Size = 20,
+        page: Page = 1,
+    ) -> ToolResult:
+        """Rank tokens by their flows on exchanges, against the timeframe before.
+
+        `order_by` is price, volume, inflow, outflow or netflow; the last four may end in Cex or Dex.
+        """
+        query = {
+            "timeframe": timeframe,
+            "orderByAgg": order_by,
+            "orderByDesc": descending,
+            "orderByPercent": by_percent_change,
+            "chains": _joined(chains),
+            "minMarketCap": _bound(min_market_cap_usd),
+            "maxMarketCap": _bound(max_market_cap_usd),
+            "from": (page - 1) * limit,
+            "size": limit,
+        }
+        reply = await self._api.get("/token/top", query, pace=self._heavy)
+        columns = {"token": "token.id", "symbol": "token.symbol", "market_cap_usd": "token.marketCap"}
+        for prefix, when in (("", "current"), ("previous_", "previous")):
+            columns[f"{prefix}price_usd"] = f"{when}.price"
+            for way in ("inflow", "outflow"):
+                columns |= {f"{prefix}{at.lower()}_{way}_usd": f"{when}.{way}{at}Volume" for at in ("Cex", "Dex")}
+        rows = (pick(each, **columns) for each in reply.body["tokens"] or [])
+        return await table(reply, rows, _more(reply.body.get("total"), limit, page))
+
+    async def holders(self, token: Token, by_entity: bool = False, limit: Size = 100, page: Page = 1) -> ToolResult:
+        """List a token's largest holders on each chain, by address or by owner."""
+        query = {"groupByEntity": by_entity, "limit": limit, "offset": _offset(limit, page, 1_000)}
+        reply = await self._api.get(f"/token/holders/{segment(token)}", query)
+        rows = (
+            {"chain": chain, **_party(each.get("address"))}
+            | (pick(each, entity="entity.name") if each.get("entity") else {})
+            | pick(each, balance_tokens="balance", value_usd="usd", share_of_cap="pctOfCap")
+            for chain, holders in (reply.body["entityTopHolders" if by_entity else "addressTopHolders"] or {}).items()
+            for each in holders or []
+        )
+        return await table(reply, rows, "share_of_cap is on Arkham's own scale; check it against value_usd.")
+
+    async def flows(self, token: Token, last: Last = "24h", chains: Chains = "", limit: Size = 50) -> ToolResult:
+        """List the addresses that received and sent the most of a token."""
+        query = {"timeLast": last or "24h", "chains": _joined(chains), "limit": limit}
+        reply = await self._api.get(f"/token/top_flow/{segment(token)}", query, pace=self._heavy)
+        columns = {"in_usd": "inUSD", "out_usd": "outUSD", "in_tokens": "inValue", "out_tokens": "outValue"}
+        rows = (_party(each.get("address")) | pick(each, chain="address.chain", **columns) for each in reply.body)
+        return await table(reply, rows)
+
+    async def transfers(
+        self,
+        party: Annotated[str, Field(description="Addresses or entity ids, on the side that `flow` says.")] = "",
+        flow: Literal["all", "in", "out", "self"] = "all",
+        counterparties: str = "",
+        tokens: str = "",
+        chains: Chains = "",
+        last: Last = "",
+        start: Moment = "",
+        end: Moment = "",
+        min_usd: Bound = 0,
+        max_usd: Bound = 0,
+        order_by: Literal["time", "value", "usd"] = "time",
+        descending: bool = True,
+        limit: Annotated[int, Field(ge=1, le=1650)] = 20,
+        page: Page = 1,
+    ) -> ToolResult:
+        """Search transfers by party, token, time and size.
+
+        Write several parties or tokens with commas between.
+        """
+        if last and (start or end):
+            raise ToolError("Give either last, or start and end.")
+        if not party and (flow != "all" or counterparties):
+            raise ToolError("flow and counterparties are relative to party. Give party too.")
+        first, final = span(start, end, 1000)
+        query = {
+            "base": _joined(party),
+            "flow": flow if party else None,
+            "counterparties": _joined(counterparties),
+            "tokens": _joined(tokens),
+            "chains": _joined(chains),
+            "timeLast": last,
+            "timeGte": first,
+            "timeLte": final,
+            "usdGte": _bound(min_usd),
+            "usdLte": _bound(max_usd),
+            "sortKey": order_by,
+            "sortDir": "desc" if descending else "asc",
+            "limit": limit,
+            "offset": _offset(limit, page, 10_000),
+        }
+        reply = await self._api.get("/transfers", query, pace=self._heavy)
+        rows = (
+            {"time": iso(each.get("blockTimestamp"))}
+            | pick(each, "chain", symbol="tokenSymbol", amount_tokens="unitValue", value_then_usd="historicalUSD")
+            | _party(each.get("fromAddress"), "from_")
+            | _party(each.get("toAddress"), "to_")
+            | pick(each, transaction="transactionHash")
+            for each in reply.body["transfers"] or []
+        )
+        return await table(reply, rows, _more(reply.body.get("count"), limit, page))
+
+    async def chains(self) -> ToolResult:
+        """List the chains that Arkham covers."""
+        reply = await self._api.get("/chains")
+        return await table(reply, ({"chain": name} for name in reply.body))
+
+
+def _party(address: Any, prefix: str = "") -> Row:
+    row = pick(address, "address", entity="arkhamEntity.name", label="arkhamLabel.name")
+    return {prefix + column: value for column, value in row.items()}
+
+
+def _joined(names: str) -> str:
+    return ",".join(names.replace(",", " ").split())
+
+
+def _bound(amount: float) -> float | None:
+    return (int(amount) if amount == int(amount) else amount) or None
+
+
+def _offset(limit: int, page: int, reach: int) -> int:
+    if limit * page > reach:
+        raise ToolError(f"Arkham gives only the first {reach} rows, so limit times page may not exceed that.")
+    return (page - 1) * limit
+
+
+def _more(total: int | None, limit: int, page: int) -> str:
+    return f"{total} in all; page {page + 1} has more." if total and total > limit * page else ""
+
+
+def toolkit(config: ToolkitConfig) -> Toolkit:
+    return Arkham(Options.model_validate(dict(config.options)))

@@ -1,0 +1,1 @@
+"""The `data` toolkit: SQL over tables."""

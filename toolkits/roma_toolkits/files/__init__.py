@@ -1,0 +1,1 @@
+"""The `files` and `documents` toolkits."""

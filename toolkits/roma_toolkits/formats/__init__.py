@@ -1,0 +1,1 @@
+"""Reading file formats as text and tables. Everything here blocks."""

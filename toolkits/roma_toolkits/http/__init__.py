@@ -1,0 +1,1 @@
+"""What the toolkits that call HTTP services share."""

@@ -1,0 +1,90 @@
+"""Turn a service's JSON into flat rows with plain times, and rows into a result."""
+
+import csv
+import io
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+
+from anyio import to_thread
+from pydantic import Field
+
+from roma_engine import ToolError, ToolResult
+from roma_toolkits.data.sql import NOTE
+from roma_toolkits.http.client import Reply
+
+Row = dict[str, Any]
+Moment = Annotated[str, Field(description="ISO date or time, UTC unless it has an offset; a date alone is 00:00.")]
+Page = Annotated[int, Field(ge=1, le=10_000)]
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def pick(item: Any, /, *same: str, **renamed: str) -> Row:
+    """Columns from dotted paths. What is absent is None, and a list becomes one text."""
+    row = {}
+    for column, path in ({name: name for name in same} | renamed).items():
+        value = item
+        for name in path.split("."):
+            value = None if value is None else value.get(name)
+        row[column] = ", ".join(str(each) for each in value if each) if isinstance(value, list) else value
+    return row
+
+
+def numbers(item: Any, /, **renamed: str) -> Row:
+    """As `pick`, for numbers that may arrive as text."""
+    return {column: None if value in (None, "") else float(value) for column, value in pick(item, **renamed).items()}
+
+
+def iso(value: float | str | None, per_second: int = 1) -> str | None:
+    """A count since 1970, or a time in any zone, as ISO UTC to the second."""
+    if not value:
+        return None
+    if isinstance(value, str) and not value.isdigit():
+        moment = _aware(value)
+    else:
+        moment = _EPOCH + timedelta(seconds=int(value) // per_second)
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def span(start: str, end: str, per_second: int = 1) -> tuple[int | None, int | None]:
+    """A caller's two times as counts since 1970; None for one that is not given."""
+    try:
+        first, last = (int(_aware(text).timestamp() * per_second) if text else None for text in (start, end))
+    except ValueError:
+        raise ToolError("Write start and end in ISO form, such as 2025-03-01 or 2025-03-01T12:00:00Z.") from None
+    if first is not None and last is not None and first > last:
+        raise ToolError("start is after end. Swap them.")
+    return first, last
+
+
+def _aware(text: str) -> datetime:
+    moment = datetime.fromisoformat(text.strip())
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+async def table(reply: Reply, rows: Iterable[Row], note: str = "") -> ToolResult:
+    """Every row, as data and as text after `note`. A generator of rows is consumed off the event loop."""
+
+    def build() -> ToolResult:
+        data: list[Any] = list(rows)
+        text = io.StringIO()
+        if len(data) > 1:
+            writer = csv.DictWriter(text, list(data[0]), lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(data)
+        elif data:
+            text.writelines(f"{name}: {'unknown' if value is None else value}\n" for name, value in data[0].items())
+        else:
+            text.write(f"{reply.source.title} has nothing for this request.")
+        lead = note and f"{NOTE}{note}\n"  # So marked, it stays when the rows are saved as a table.
+        return ToolResult(text=(lead + text.getvalue()).strip(), data=data, sources=[reply.source] if data else [])
+
+    return await to_thread.run_sync(build)
+
+
+def absent(wanted: Iterable[str], found: Iterable[str], remedy: str) -> str:
+    """A note on the names that a service silently left out."""
+    present = {name.lower() for name in found}
+    missing = [name for name in wanted if name.strip().lower() not in present]
+    return f"Not found: {', '.join(missing)}. {remedy}" if missing else ""

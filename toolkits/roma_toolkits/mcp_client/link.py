@@ -1,0 +1,229 @@
+"""One life of the connection to a server, from start to end, in a task that owns it."""
+
+import os
+import re
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any, Self, TextIO, TypeVar
+
+import anyio
+import httpx2
+from mcp import Client, types
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+
+from roma_engine import ToolError
+from roma_toolkits.mcp_client.config import Entry
+from roma_toolkits.mcp_client.questions import Call, answer, current_call
+from roma_toolkits.mcp_client.transports import Route, open_streams, routes
+
+MAX_PAGES = 1000
+CLOSE_SECONDS = 5
+LOG_BYTES = 1_000_000
+TAIL_CHARACTERS = 600
+REST_FACTOR = 4  # After a failed start, the next is put off this many times as long as that one took.
+
+Page = TypeVar("Page", bound=types.PaginatedResult)
+
+
+async def pages(fetch: Callable[..., Awaitable[Page]]) -> list[Page]:
+    found = [await fetch()]
+    seen = set()
+    while (cursor := found[-1].next_cursor) and cursor not in seen and len(found) < MAX_PAGES:
+        seen.add(cursor)
+        found.append(await fetch(cursor=cursor))
+    return found
+
+
+def root_cause(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def unreachable(error: BaseException) -> str:
+    """Why no connection could be made, if that is the error."""
+    for each in (error, error.__cause__):
+        if isinstance(each, httpx2.ConnectError | httpx2.ConnectTimeout):
+            return str(each) or "timed out"
+    return ""
+
+
+class Link:
+    """Once `ready` is set, there is either a `failure` or a `client`."""
+
+    client: Client
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.ready, self.ended, self.closed = anyio.Event(), anyio.Event(), anyio.Event()
+        self.failure = ""
+        self.retry_at = 0.0
+        self.last_words = ""
+        self.tools: list[types.Tool] = []
+        self.offers_resources = False
+        self.tools_changed = False
+        self.suspect = False
+        """A call timed out, so the server may have hung."""
+        self.calls: list[Call] = []
+        self._scope = anyio.CancelScope()
+        self.transport = ""
+        self._status = 0
+
+    def end(self) -> None:
+        self.ended.set()
+        self._scope.deadline = anyio.current_time() + (CLOSE_SECONDS if self.ready.is_set() else 0)
+
+    async def run(self) -> None:
+        """Hold the connection until it ends. A server's fault never escapes into the task group."""
+        started = anyio.current_time()
+        seconds = self.entry.policy.start_seconds
+        self._scope.deadline = min(self._scope.deadline, started + seconds)
+        fault = ""
+        try:
+            with tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace") as log:
+                with self._scope:
+                    fault = await self._try_routes(log)
+                self.last_words = self._tail(log)
+        except OSError as error:
+            fault = f"no temporary file can be made for its messages ({error.strerror})."
+        finally:
+            if not self.ready.is_set():
+                fault = fault or f"it did not answer within {seconds:g} s. If it is only slow, raise start_seconds."
+                self.failure = self.entry.redact(f"The MCP server {self.entry.name!r} is unusable: {fault}")
+                self.failure += self.last_words
+                self.retry_at = anyio.current_time() + REST_FACTOR * (anyio.current_time() - started)
+            for event in (self.ended, self.ready, self.closed):
+                event.set()
+
+    async def list_tools(self) -> None:
+        self.tools_changed = False
+        capabilities = self.client.server_capabilities
+        self.offers_resources = capabilities.resources is not None
+        try:
+            listed = await pages(self.client.list_tools)
+        except MCPError:
+            if capabilities.tools is not None:
+                raise
+            listed = []
+        self.tools = list({tool.name: tool for page in listed for tool in page.tools}.values())
+
+    def explain(self, error: BaseException, status: int) -> str:
+        """What went wrong and how to mend it, as the end of a sentence about the server."""
+        if isinstance(error, ToolError):
+            return str(error)
+        if isinstance(error, AuthorizationRequiredError) or status == 401:
+            if self.entry.has_credentials:
+                return "it refused the credentials in mcp.json (HTTP 401). Renew them."
+            return f"it needs a login. Run `roma-mcp login {self.entry.name}`, or give it a token in mcp.json."
+        if reason := unreachable(error):
+            return f"it cannot be reached ({reason}). Check that it is running, and its url in mcp.json."
+        if status >= 400:
+            detail = f" ({error})" if isinstance(error, MCPError) else ""
+            remedy = "Try again later" if status == 429 or status >= 500 else "Check its url and headers in mcp.json"
+            return f"it answered HTTP {status}{detail}. {remedy}."
+        if isinstance(error, ConnectionClosedError) and self.entry.launch.command:
+            return "it exited. Run its command in a terminal to see why."
+        return f"{type(error).__name__}: {str(error)[:500]}"
+
+    async def _try_routes(self, log: TextIO) -> str:
+        faults = []
+        for route in routes(self.entry):
+            self._status = 0
+            log.truncate(0)
+            try:
+                await self._serve(route, log)
+            except Exception as group:  # The SDK passes on whatever its transports raise.
+                error = root_cause(group)
+                faults.append(self.explain(error, self._status))
+                exited = route[0] == "stdio" and isinstance(error, ConnectionClosedError)
+                if not self.ready.is_set() and (exited or self._status in (400, 404, 405, 406)):
+                    continue
+                return faults[-1]
+            break
+        return faults[0] if faults else ""
+
+    async def _serve(self, route: Route, log: TextIO) -> None:
+        self.transport, mode = route
+        lost = anyio.Event()
+
+        def on_close() -> None:
+            lost.set()
+            if self.ready.is_set():
+                self.end()
+
+        @asynccontextmanager
+        async def streams() -> AsyncIterator[tuple[Any, Any]]:
+            async with open_streams(self.entry, self.transport, log, self._on_response) as (read, write):
+                yield _Watched(read, on_close), write
+
+        async with Client(
+            streams(),
+            mode=mode,
+            client_info=types.Implementation(name="roma-mcp", version=version("roma-mcp")),
+            elicitation_callback=self._on_question,
+            message_handler=self._on_message,
+            # A result that breaks its own schema is still the only record of what the call did.
+            validate_tool_results=False,
+            cache=None,
+        ) as self.client:
+            await self.list_tools()
+            if lost.is_set() or self.ended.is_set():
+                raise ConnectionClosedError(types.CONNECTION_CLOSED, "Connection closed")
+            self._scope.deadline = float("inf")
+            self.ready.set()
+            while not self.ended.is_set():
+                with anyio.move_on_after(10):
+                    await self.ended.wait()
+                if not self.ended.is_set() and os.fstat(log.fileno()).st_size > LOG_BYTES:
+                    log.truncate(0)
+            # Calls that are on their way may yet learn that they were not heard, which makes them safe to repeat.
+            with anyio.move_on_after(1):
+                while self.calls and not lost.is_set():  # noqa: ASYNC110
+                    await anyio.sleep(0.02)
+
+    def _tail(self, log: TextIO) -> str:
+        log.buffer.seek(max(0, os.fstat(log.fileno()).st_size - LOG_BYTES))
+        text = self.entry.redact(log.buffer.read(LOG_BYTES).decode(errors="replace"))
+        text = " ".join(re.sub(r"\x1b\[[\d;]*\w|[\x00-\x1f\x7f]", " ", text[-10 * TAIL_CHARACTERS :]).split())
+        return f" Its last output: {text[-TAIL_CHARACTERS:]}" if text else ""
+
+    async def _on_response(self, response: httpx2.Response) -> None:
+        may_log_in = response.status_code in (401, 403) and not self.entry.has_credentials
+        if self.transport == "sse" and self.ready.is_set() and response.is_error and not may_log_in:
+            self.end()  # The SDK sends nothing more after such a reply, yet keeps the stream open.
+        if call := current_call.get():
+            call.status = response.status_code
+        elif response.request.method == "POST" or "mcp-session-id" not in response.request.headers:
+            self._status = response.status_code
+
+    async def _on_message(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self.tools_changed = True
+
+    async def _on_question(self, context: object, params: types.ElicitRequestParams) -> Any:
+        reply = await answer(self.entry.name, self.calls, params)
+        return types.ErrorData(code=types.INVALID_REQUEST, message=reply) if isinstance(reply, str) else reply
+
+
+class _Watched:
+    """A read stream that tells when it closes. The SDK tells only the next caller, who can't know if it was heard."""
+
+    def __init__(self, stream: Any, on_close: Callable[[], None]) -> None:
+        self._stream = stream
+        self._on_close = on_close
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def __aiter__(self) -> Any:
+        return aiter(self._stream)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._on_close()
+        await self._stream.aclose()

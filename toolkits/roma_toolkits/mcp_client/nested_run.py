@@ -1,0 +1,225 @@
+"""Another roma-mcp as a leaf: start a run there, and see it to its end with no model."""
+
+import base64
+import hashlib
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import anyio
+from mcp import Client, types
+from pydantic import BaseModel, Field, JsonValue, ValidationError
+
+from roma_engine import Approval, Gap, Source, ToolContext, ToolError, ToolResult, Usage
+from roma_toolkits.mcp_client.connection import Connection
+from roma_toolkits.mcp_client.content import folder_of
+from roma_toolkits.mcp_client.link import root_cause
+
+STARTERS = ("solve", "plan", "rerun")
+RESERVED = ("approve", "respond", "cancel")
+"""Never offered to a model, which could otherwise give the consent that is a person's to give."""
+
+POLL_SECONDS = 2  # The longest that a working inner run's spending, or its question, goes unseen.
+GRACE_SECONDS = 5
+RETRY_SECONDS = (0, 1, 4)
+MAX_ARTIFACTS = 50
+
+
+class _Pending(BaseModel, extra="allow"):
+    id: str
+
+
+class _State(BaseModel):
+    """The part of a run's result that the outer run uses."""
+
+    run_id: str
+    status: str
+    answer: str | None = None
+    data: JsonValue = None
+    verified: bool | None = None
+    error: dict[str, Any] | None = None
+    gaps: list[Gap] = Field(default_factory=list)
+    sources: list[Source] = Field(default_factory=list)
+    artifacts: list[dict[str, Any]] = Field(default_factory=list)
+    approvals: list[_Pending] = Field(default_factory=list)
+    requests: list[_Pending] = Field(default_factory=list)
+    usage: dict[str, Any] = Field(default_factory=dict)
+
+
+class _Refused(ToolError):
+    """The inner server answered with a tool error."""
+
+
+def is_roma(tools: Sequence[types.Tool]) -> bool:
+    arguments = {tool.name: tool.input_schema.get("properties") or {} for tool in tools}
+    return all("run_id" in arguments.get(name, ()) for name in ("solve", *RESERVED))
+
+
+def meta(context: ToolContext) -> Any:
+    chain = {"depth": context.depth + 1, "limits": dict(context.remaining)}
+    return {"traceparent": context.traceparent, "roma/chain": chain}
+
+
+async def cancel(connection: Connection, handle: JsonValue) -> None:
+    if isinstance(handle, dict):
+        await connection.request(lambda client: client.call_tool("cancel", {"run_id": handle["run_id"]}), None)
+
+
+class InnerRun:
+    """Being cancelled only suspends the wait. The run itself is stopped by `cancel`."""
+
+    def __init__(self, connection: Connection, context: ToolContext) -> None:
+        self._connection = connection
+        self._context = context
+        self._server = connection.entry.name
+        self._passed_up: set[str] = set()
+        self._refusals: dict[str, list[str]] = {}
+        self._sending = 0
+        self._answered = anyio.Event()
+        self._limit: Gap | None = None
+        """The outer run's limit, if that is why the inner run was stopped."""
+
+    async def complete(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
+        if isinstance(handle := self._context.handle, dict):
+            state = await self._step("solve", run_id=handle["run_id"], wait_seconds=0)
+            if handle["call"] != self._context.id and state.status in ("partial", "failed", "cancelled"):
+                state = await self._start("rerun", {"run_id": state.run_id})  # The outer run is a rerun itself.
+        else:
+            state = await self._start(tool, arguments)
+        try:
+            state = await self._follow(state)
+        except ExceptionGroup as group:
+            raise root_cause(group) from None
+        return await self._result(state)
+
+    async def _start(self, tool: str, arguments: dict[str, Any]) -> _State:
+        """The call returns at once, so that the run's id is saved before there is anything to lose."""
+        arguments = arguments | {"wait_seconds": 0}
+        if is_new := tool == "rerun" or not arguments.get("run_id"):
+            arguments["request_id"] = hashlib.sha256(self._context.id.encode()).hexdigest()[:32]
+        state = await self._step(tool, **arguments)
+        paid = {} if is_new else state.usage  # Whoever started that run has counted this much.
+        await self._context.save_handle({"run_id": state.run_id, "call": self._context.id, "paid": paid})
+        return state
+
+    async def _spend(self, state: _State) -> Gap | None:
+        handle: Any = self._context.handle
+        usage = Usage(**{name: (now or 0) - (handle["paid"].get(name) or 0) for name, now in state.usage.items()})
+        if state.usage.get("cost_usd") is None:
+            usage.unpriced_calls = usage.model_calls
+        return await self._context.spend(usage)
+
+    async def _follow(self, state: _State) -> _State:
+        async with anyio.create_task_group() as tasks:
+            while state.status in ("running", "needs_approval", "needs_input"):
+                # Inner runs that work side by side were each given the whole of what remained.
+                if limit := await self._spend(state):
+                    state, self._limit = await self._step("cancel", run_id=state.run_id), limit
+                    break
+                if any(
+                    "cut" in (item.model_extra or {}) and item.id not in self._passed_up for item in state.approvals
+                ):
+                    state = await self._whole(state)
+                for item in [*state.approvals, *state.requests]:
+                    if item.id not in self._passed_up:
+                        self._passed_up.add(item.id)
+                        tasks.start_soon(self._pass_up, state.run_id, item, item in state.approvals)
+                # Answers that came together all go down first, so that what follows from them comes up together.
+                with anyio.move_on_after(POLL_SECONDS):
+                    if state.status != "running" or self._sending:
+                        await self._answered.wait()
+                self._answered = anyio.Event()
+                state = await self._step("solve", run_id=state.run_id, wait_seconds=POLL_SECONDS)
+            tasks.cancel_scope.cancel()
+        return state
+
+    async def _pass_up(self, run_id: str, item: _Pending, is_approval: bool) -> None:
+        refusals = self._refusals.setdefault(item.id, [])
+        name, fields = f"{run_id}/{item.id}-{len(refusals)}", item.model_extra or {}
+        if is_approval:
+            origin = f"From run {run_id} on the chained server {self._server!r}."
+            note = " ".join(filter(None, [*refusals[-1:], origin, fields.get("note")]))
+            decision = await self._context.ask(name, Approval.model_validate(fields | {"note": note}))
+            tool, reply = "approve", {"approval_ids": [item.id], **decision.model_dump(exclude_defaults=True)}
+        else:
+            prompt = "\n\n".join([fields["prompt"], *refusals[-1:]])
+            text, sources = await self._context.ask_host(name, fields["role"], prompt)
+            cited = [source.model_dump(include={"uri", "title"}) for source in sources]
+            tool, reply = "respond", {"answers": [{"id": item.id, "text": text, "sources": cited}]}
+        self._sending += 1
+        try:
+            # The outer run may suspend now, for its other questions. This answer should still arrive.
+            with anyio.move_on_after(GRACE_SECONDS, shield=True) as grace:
+                await self._step(tool, run_id=run_id, wait_seconds=0, **reply)
+            if grace.cancelled_caught:
+                await self._step(tool, run_id=run_id, wait_seconds=0, **reply)
+        except _Refused as error:
+            refusals.append(f"The last reply was refused. {error}")
+            self._passed_up.discard(item.id)
+        finally:
+            self._sending -= 1
+            if not self._sending:
+                self._answered.set()
+
+    async def _step(self, tool: str, /, **arguments: Any) -> _State:
+        reply = await self._patiently(
+            lambda client: client.call_tool(tool, arguments, meta=meta(self._context)), arguments.get("wait_seconds", 0)
+        )
+        if reply.is_error:
+            text = "\n".join(block.text for block in reply.content if isinstance(block, types.TextContent))
+            raise _Refused(f"{self._server!r} said: {text}")
+        try:
+            return _State.model_validate(reply.structured_content)
+        except ValidationError:
+            raise ToolError(f"{self._server!r} has the tools of roma-mcp, but {tool} gave no run's result.") from None
+
+    async def _patiently(self, send: Callable[[Client], Awaitable[Any]], wait_seconds: float = 0) -> Any:
+        """Every request here is harmless to repeat, so the wait survives a restart of the inner server."""
+        request = partial(self._connection.request, send, self._context, extra_seconds=wait_seconds)
+        for pause in RETRY_SECONDS:
+            with suppress(ToolError):
+                return await request()
+            await anyio.sleep(pause)
+        return await request()
+
+    async def _result(self, state: _State) -> ToolResult:
+        await self._spend(state)
+        if self._limit and state.status == "cancelled":
+            stopped = f"Run {state.run_id} on {self._server!r} was stopped. {self._limit.reason}"
+            return ToolResult(text=stopped, is_error=True, gaps=[self._limit])
+        state = await self._whole(state)
+        gaps = [gap.model_copy(update={"reason": f"On {self._server}: {gap.reason}"}) for gap in state.gaps]
+        reason = (state.error or {}).get("message") or ("Its verifier rejected it." if state.verified is False else "")
+        outcome = f"Run {state.run_id} on {self._server!r} is {state.status}. {reason}".strip()
+        if state.status == "interrupted":
+            outcome += " Once that is mended there, a rerun goes on with it."
+        if state.status != "completed" and not gaps:
+            gaps = [Gap(node_id="0", goal=f"Run {state.run_id}", code=state.status, reason=outcome)]
+        if state.status not in ("completed", "partial"):
+            return ToolResult(text=outcome, is_error=True, gaps=gaps)
+        text = state.answer or ""
+        files = state.artifacts[1:] if state.answer else state.artifacts  # The first is the answer again.
+        if names := [await self._fetch(state.run_id, artifact) for artifact in files[:MAX_ARTIFACTS]]:
+            text += f"\n\nFiles: {', '.join(names)}"
+        if left := files[MAX_ARTIFACTS:]:
+            text += f"\n{len(left)} more files were not copied, and are on that server, such as {left[0]['path']}."
+        return ToolResult(text=text, data=state.data, gaps=gaps, sources=state.sources, cites=True)
+
+    async def _whole(self, state: _State) -> _State:
+        """A tool's result is cut to a size that suits hosts. The run's resource is not."""
+        uri = f"roma://runs/{state.run_id}"
+        reply = await self._patiently(lambda client: client.read_resource(uri))
+        return _State.model_validate_json(reply.contents[0].text)
+
+    async def _fetch(self, run_id: str, artifact: dict[str, Any]) -> str:
+        """Copy an artifact into this run's workspace, since the inner one may be on another machine."""
+        try:
+            reply = await self._connection.request(lambda client: client.read_resource(artifact["uri"]), None)
+            content = b"".join(
+                part.text.encode() if isinstance(part, types.TextResourceContents) else base64.b64decode(part.blob)
+                for part in reply.contents
+            )
+            return await self._context.write(f"{folder_of(self._server)}/{run_id}/{artifact['name']}", content)
+        except ToolError as error:
+            return f"{artifact['path']} (on that server, and not copied: {error})"
