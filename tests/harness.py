@@ -15,9 +15,8 @@ import re
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from unittest.mock import patch
 
 from mcp import Client, StdioServerParameters
 
@@ -25,7 +24,6 @@ from roma_engine import FunctionModel, Reply, Request, Traits
 from roma_engine.errors import first_cause
 from roma_server.mcp.server import RomaServer
 from roma_server.service.runs import open_runs
-from roma_server.wiring.services import Wiring
 from tests.provider import default_reply
 
 COMMAND = [sys.executable, "-m", "roma_server"]
@@ -113,15 +111,10 @@ def scripted(script, calls, traits=None):
 @asynccontextmanager
 async def inside(script=None, *, traits=None, toolkits=(), **client_options):
     """The server in this process, on ROMA_HOME. `host.calls` lists the script's calls; `toolkits` are added."""
-    calls, real_toolkits = [], Wiring.toolkits
-    with ExitStack() as stack:
-        if script:
-            model = scripted(script, calls, traits)
-            stack.enter_context(patch.object(Wiring, "_model", lambda self, settings: model))
-        extra = {toolkit.name: toolkit for toolkit in toolkits}
-        stack.enter_context(patch.object(Wiring, "toolkits", lambda *arguments: real_toolkits(*arguments) | extra))
-        async with open_runs() as runs, Client(RomaServer(runs), **client_options) as client:
-            yield Host(client, runs, calls)
+    calls = []
+    model = scripted(script, calls, traits) if script else None
+    async with open_runs(model=model, toolkits=toolkits) as runs, Client(RomaServer(runs), **client_options) as client:
+        yield Host(client, runs, calls)
 
 
 def environment(home, **variables):

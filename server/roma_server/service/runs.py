@@ -1,15 +1,15 @@
 """The one service behind every face: MCP, the command line, REST and the viewer."""
 
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import anyio
 
-from roma_engine import RomaError, ToolError
+from roma_engine import RomaError, ToolError, Toolkit
 from roma_engine.errors import NotFound, first_cause
-from roma_engine.models.protocol import Host
+from roma_engine.models.protocol import Host, Model
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import no_such_run
 from roma_engine.storage.workspace import history
@@ -183,13 +183,16 @@ def _is_new(given: arguments.Plan, name: str, run: RunRecord) -> bool:
 
 
 @asynccontextmanager
-async def open_runs() -> AsyncIterator[Runs]:
-    """The service, on the operator's settings. Leaving stops the work in hand and frees its leases."""
+async def open_runs(*, model: Model | None = None, toolkits: Sequence[Toolkit] = ()) -> AsyncIterator[Runs]:
+    """The service, on the operator's settings. Leaving stops the work in hand and frees its leases.
+
+    `model` stands in for every configured model, and `toolkits` are added to every run.
+    """
     current = settings.load()
     check_toolkits(current)
     try:
         async with open_storage(current) as (store, blobs), anyio.create_task_group() as connections:
-            wiring = Wiring(current, store, blobs, connections)
+            wiring = Wiring(current, store, blobs, connections, model=model, toolkits=toolkits)
             try:
                 async with exporting(wiring), open_keeper(current, wiring) as keeper:
                     yield Runs(wiring, keeper)

@@ -49,7 +49,19 @@ CLOSE_SECONDS = 10
 class Wiring:
     """Settings are read afresh for each run. What they describe is built once, and shared while it stays the same."""
 
-    def __init__(self, settings: Settings, store: Store, blobs: Blobs, tasks: TaskGroup) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        blobs: Blobs,
+        tasks: TaskGroup,
+        *,
+        model: Model | None = None,
+        toolkits: Sequence[Toolkit] = (),
+    ) -> None:
+        """`model` stands in for every configured model. `toolkits` are added to every run; the caller closes them."""
+        self._only_model = model
+        self._added_toolkits = toolkits
         self.store, self._blobs, self._tasks = store, blobs, tasks
         self.observers: list[Callable[[RunRecord, Spec, Step], None]] = []
         """Each hears of every step that this process commits."""
@@ -92,6 +104,8 @@ class Wiring:
         return {name: self._model(ModelSettings(**table)) for name, table in chosen.items()}
 
     def _model(self, settings: ModelSettings) -> Model | Host:
+        if self._only_model:
+            return self._only_model
         key = settings.model_dump_json() + (settings.api_key.get_secret_value() if settings.api_key else "")
         if key not in self._models:
             if settings.model == "host" and not settings.command:
@@ -123,7 +137,7 @@ class Wiring:
         key = json.dumps([changed, {name: policy.model_dump() for name, policy in settings.servers.items()}])
         if key not in self._toolkits:
             self._toolkits[key] = load_servers(home(), settings.servers, self._tasks, self._built())
-        return {toolkit.name: toolkit for toolkit in (*found, *self._toolkits[key])}
+        return {toolkit.name: toolkit for toolkit in (*found, *self._toolkits[key], *self._added_toolkits)}
 
     def _built(self) -> list[Toolkit]:
         return list({id(toolkit): toolkit for group in self._toolkits.values() for toolkit in group}.values())
