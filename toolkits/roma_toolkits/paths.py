@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +18,22 @@ MAX_FILES = 200_000
 
 _DRAFT = re.compile(r"\.[0-9a-f]{32}")  # A file that the engine is still writing.
 _extract = lru_cache(maxsize=2)(extract)  # A long PDF is read a page at a time, and should be parsed once.
+
+
+def is_readable(path: Path, roots: Sequence[Path], home: Path) -> bool:
+    """Whether the operator's roots allow reading `path`, which must be resolved already.
+
+    `home` holds keys and other runs, so a root that contains it does not expose it. A root inside `home` is readable,
+    because the operator named it.
+    """
+    home = home.resolve()
+    for root in roots:
+        root = root.resolve()
+        if not path.is_relative_to(root):
+            continue
+        if root.is_relative_to(home) or not path.is_relative_to(home):
+            return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -130,10 +146,8 @@ class Places:
             raise ToolError("That path has a character that no file name can have.") from None
         if path.is_relative_to(self.folder):
             return Place(path, _printable(path.relative_to(self.folder).as_posix()))
-        for root in self.roots:
-            private = self.home and path.is_relative_to(self.home) and not root.is_relative_to(self.home)
-            if path.is_relative_to(root) and not private:
-                return Place(path, _printable(str(path)))
+        if self.home and is_readable(path, self.roots, self.home):
+            return Place(path, _printable(str(path)))
         return None
 
 

@@ -5,8 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from roma_engine import ToolContext, ToolError, ToolResult
-from roma_toolkits.data.sql import NOTE, render, to_parquet
+from roma_toolkits.data.sql import render, to_parquet
 from roma_toolkits.formats.delimited import is_labels, split
+from roma_toolkits.formats.notes import NOTE
 from roma_toolkits.formats.sheets import Sheet, from_records, from_text, record_lists
 from roma_toolkits.isolated import isolated
 

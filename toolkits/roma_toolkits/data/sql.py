@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from roma_engine import ToolError, ToolResult
+from roma_toolkits.formats.notes import NOTE
 from roma_toolkits.formats.sheets import Sheet, read_sheets
 from roma_toolkits.paths import Place, Places
 
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".parquet")
 MAX_ROWS = 50_000
 MAX_CHARACTERS = 10_000_000
-NOTE = "Note: "
 _PLAIN_TYPES = re.compile(r"BOOLEAN|U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)")
 
 

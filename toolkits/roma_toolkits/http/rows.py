@@ -10,7 +10,7 @@ from anyio import to_thread
 from pydantic import Field
 
 from roma_engine import ToolError, ToolResult
-from roma_toolkits.data.sql import NOTE
+from roma_toolkits.formats.notes import NOTE
 from roma_toolkits.http.client import Reply
 
 Row = dict[str, Any]
