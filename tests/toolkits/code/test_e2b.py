@@ -6,8 +6,8 @@ import pytest
 
 from roma_engine import Tool, ToolError, ToolkitConfig
 from roma_toolkits.code import toolkit as code
+from tests.toolkits.code.e2b_service import KEY, Service
 from tests.toolkits.context import Context
-from tests.toolkits.e2b_service import KEY, Service
 
 
 @pytest.fixture
