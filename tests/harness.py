@@ -22,8 +22,8 @@ from mcp import Client, StdioServerParameters
 
 from roma_engine import FunctionModel, Reply, Request, Traits
 from roma_engine.errors import first_cause
+from roma_server.app import open_runs
 from roma_server.mcp.server import RomaServer
-from roma_server.service.runs import open_runs
 from tests.provider import default_reply
 
 COMMAND = [sys.executable, "-m", "roma_server"]

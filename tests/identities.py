@@ -28,10 +28,10 @@ class Team:
     """REST behind the guard, in this process. Nothing listens, whatever address the guard is told of."""
 
     def __init__(self, client, host):
-        self.client, self.runs, self.calls, self.database = client, host.runs, host.calls, host.runs.store.database
+        self.client, self.runs, self.calls, self.store = client, host.runs, host.calls, host.runs.store
 
     async def member(self, name, admin=False):
-        return await tokens.add(self.database, name, admin=admin)
+        return await tokens.add(self.store, name, admin=admin)
 
     async def get(self, path=RUNS, token=None, **headers):
         return await self.client.get(path, headers=(bearer(token) if token else {}) | headers)

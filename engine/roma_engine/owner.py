@@ -12,8 +12,8 @@ from roma_engine.loop.solve import solve_root
 from roma_engine.runtime.budget import LIMIT_CODES
 from roma_engine.runtime.run import Run, Services
 from roma_engine.storage.records import RunRecord, Step
-from roma_engine.storage.store import Fenced
 from roma_engine.storage.workspace import history, make_private
+from roma_engine.storage.writer import Fenced
 from roma_engine.text.strings import scrub
 from roma_engine.values.spec import ROOT, Spec
 from roma_engine.values.tasks import Result
@@ -85,7 +85,7 @@ async def _attend(run: Run) -> Ending | None:
         if current.token != record.token:
             raise Fenced
         if current.answers != record.answers:
-            for step in await store.steps(run.id, "answer > 0 AND answer > ?", record.answers):
+            for step in await store.answered_steps(run.id, after=record.answers):
                 journal.deliver(step)
             record.answers = current.answers
         elif run.activity.idle and journal.halted:
@@ -93,10 +93,10 @@ async def _attend(run: Run) -> Ending | None:
             return ("running", None) if code == "draining" else ("interrupted", (code, str(journal.halted)))
         elif run.activity.idle and not current.idle:
             keep = any(wait.keeps_run for wait in journal.waits.values())
-            if await store.rest(record, run.clock.seconds, awaited=journal.waits, keep_lease=keep) and not keep:
+            if await store.mark_idle(record, run.clock.seconds, awaited=journal.waits, keep_lease=keep) and not keep:
                 return None
         elif current.idle and not run.activity.idle:
-            await store.stir(record)
+            await store.mark_busy(record)
         if anyio.current_time() - renewed >= RENEW_SECONDS:
             await store.renew(record, run.clock.seconds)
             renewed = anyio.current_time()
@@ -121,7 +121,7 @@ async def _save_answer(run: Run, result: Result) -> None:
         return
 
     async def save(step: Step) -> Result:
-        taken = history(await run.services.store.steps(run.id, "files <> ''"))
+        taken = history(await run.services.store.file_steps(run.id))
         suffix, text = (
             ("md", result.text) if result.data is None else ("json", json.dumps(result.data, ensure_ascii=False))
         )

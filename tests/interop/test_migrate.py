@@ -9,9 +9,9 @@ import anyio
 import pytest
 
 from roma_engine import RomaError
+from roma_server.app import open_runs
 from roma_server.contract.arguments import Caller
 from roma_server.identity import tokens
-from roma_server.service.runs import open_runs
 from tests.harness import cli, inside
 from tests.provider import splitting
 from tests.team import ENCODED_PASSWORD, postgres_server, query, s3_server
@@ -60,7 +60,7 @@ async def test_a_history_is_copied_whole_and_goes_on_in_its_new_place(home, post
             assert await host.solve(goal="root", request_id="once") == finished
             assert await host.get_trace(run_id=finished["run_id"], node_id="0.1") == trace
             assert await host.runs.file(Caller(), finished["run_id"], "answer.md") == b"result of root"
-            assert (await tokens.holder(host.runs.store.database, token)).name == "ci"
+            assert (await tokens.holder(host.runs.store, token)).name == "ci"
             assert (await host.approve(run_id=waiting["run_id"]))["status"] == "completed"
             assert "planner" not in [call.role for call in host.calls]
             await host.runs.delete(Caller(), finished["run_id"])

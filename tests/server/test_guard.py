@@ -3,10 +3,10 @@ import pytest
 
 from roma_engine import RomaError
 from roma_engine.errors import StoreError
+from roma_server.app import open_runs
 from roma_server.config import settings
 from roma_server.identity import tokens
 from roma_server.serve.guard import guarded
-from roma_server.service.runs import open_runs
 from tests.harness import http_server
 from tests.identities import RUNS, bearer, team
 
@@ -47,7 +47,7 @@ async def test_serving_beyond_this_machine_needs_a_token(home, monkeypatch, addr
     async with open_runs() as runs:
         with pytest.raises(RomaError, match="set ROMA_TOKEN"):
             await guarded(None, runs, settings.load(), address)
-        token = await tokens.add(runs.store.database, "a")
+        token = await tokens.add(runs.store, "a")
     async with team(address=address) as server:
         assert (await server.get(Host="roma.example")).status_code == 401
         assert (await server.get(token=token, Host="roma.example")).status_code == 200

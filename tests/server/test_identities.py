@@ -55,7 +55,7 @@ async def test_revoking_the_last_token_leaves_the_server_closed_even_after_a_res
     async with team() as server:
         token = await server.member("a")
         assert (await server.get(token=token)).status_code == 200
-        await tokens.revoke(server.database, "a")
+        await tokens.revoke(server.store, "a")
         assert [(await server.get(token=given)).status_code for given in (token, None)] == [401, 401]
     async with team() as server:
         assert [(await server.get(token=given)).status_code for given in (token, None)] == [401, 401]
@@ -67,7 +67,7 @@ async def test_a_name_keeps_its_runs_when_its_token_is_replaced(home):
         run_id = (await server.post(old, goal="g")).json()["run_id"]
         with pytest.raises(RomaError, match="token revoke a"):
             await server.member("a")
-        await tokens.revoke(server.database, "a")
+        await tokens.revoke(server.store, "a")
         new = await server.member("a")
         assert (await server.get(token=old)).status_code == 401
         assert (await server.get(f"{RUNS}/{run_id}", new)).status_code == 200
@@ -81,9 +81,9 @@ async def test_wrong_names_are_refused(home):
                 await server.member(name)
         token = await server.member("builds")
         with pytest.raises(RomaError, match="Did you mean 'builds'"):
-            await tokens.revoke(server.database, "build")
+            await tokens.revoke(server.store, "build")
         with pytest.raises(RomaError) as refusal:
-            await tokens.revoke(server.database, token)
+            await tokens.revoke(server.store, token)
         assert token not in str(refusal.value)
 
 

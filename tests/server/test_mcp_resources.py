@@ -72,7 +72,7 @@ async def test_binary_files_come_as_blobs_and_huge_ones_are_refused(home, monkey
     async with inside() as host:
         run = await host.runs.store.run((await host.solve(goal="draw"))["run_id"])
         await host.runs.wiring.workspace(run.id).blobs.put(run.id, "a" * 64, b"\x89PNG\0")
-        await host.runs.store.record(run, Step("0", "draw", "tool", "done", files={"a.png": "a" * 64}))
+        await host.runs.store.writer.record(run, Step("0", "draw", "tool", "done", files={"a.png": "a" * 64}))
         file = await read(host, uri := f"roma://runs/{run.id}/files/a.png")
         assert (base64.b64decode(file.blob), file.mime_type) == (b"\x89PNG\0", "image/png")
         monkeypatch.setattr(mcp_resources, "LARGEST_FILE", 4)

@@ -46,7 +46,7 @@ async def test_simultaneous_requests_to_two_servers_meet_both_limits_exactly(hom
         assert len(await at_once([first, second], await first.member("a"), [{}] * 20)) == 3
         started = await at_once([first, second], await first.member("b"), [{"max_cost_usd": 2}] * 20)
         assert sorted([await allowance(first, response) for response in started]) == [1, 2, 2, 2]
-        assert len(await first.runs.store.runs("TRUE")) == 7
+        assert len(await first.runs.store.recent_runs()) == 7
 
 
 async def test_a_repeated_request_is_never_refused(home):
@@ -137,7 +137,7 @@ async def test_an_oauth_user_is_limited_from_the_first_request(home):
         (home / "roma.toml").write_text(issuer.settings('[quotas."oauth:a"]\nmax_concurrent_runs = 1'))
         async with team() as first, team() as second:
             assert len(await at_once([first, second], issuer.token(), [{}] * 12)) == 1
-            assert await tokens.listed(first.database) == []
+            assert await tokens.listed(first.store) == []
 
 
 def test_a_variable_sets_the_quota_of_a_name_with_capitals(home, monkeypatch):

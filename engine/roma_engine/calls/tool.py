@@ -13,7 +13,7 @@ from roma_engine.runtime.activity import Gate
 from roma_engine.runtime.journal import dump
 from roma_engine.runtime.run import Place
 from roma_engine.storage.records import UNKNOWN, Step
-from roma_engine.storage.store import Fenced
+from roma_engine.storage.writer import Fenced
 from roma_engine.text.json_replies import violation
 from roma_engine.text.strings import scrub, shorten
 from roma_engine.tools.protocol import Tool, ToolResult

@@ -108,7 +108,7 @@ class Context:
 
     async def version(self, name: str, digest: str) -> bytes | None:
         workspace = self._run.workspace
-        if await self._run.services.store.steps(self._run.id, "files <> '' AND files LIKE ?", f"%{digest}%", limit=1):
+        if await self._run.services.store.has_file_version(self._run.id, digest):
             return await workspace.blobs.get(self._run.id, digest)
         path = anyio.Path(workspace.path(name))  # A person put it there, or a step that a rerun has dropped.
         return await path.read_bytes() if await path.is_file() else None

@@ -9,13 +9,9 @@ from typing import Any
 
 from anyio import to_thread
 
-from roma_engine.storage.records import USAGE, RunRecord, Step
+from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.values.spec import ROOT
-
-MOST_NAMED = 500  # For more nodes than this, one query reads the whole run.
-SHAPING = "state = 'done' AND outcome <> 'error' AND role IN ('plan', 'override')"
-"""The steps from which the shape of a tree follows."""
 
 
 @dataclass(slots=True)
@@ -86,7 +82,7 @@ def _shape(goal: str, steps: tuple[tuple[str, str, str, str], ...]) -> dict[str,
 
 async def read_shape(store: Store, run: RunRecord) -> Mapping[str, Node]:
     """The nodes without their state. A watched run's shape is worked out again only when a plan is added."""
-    steps = await store.steps(run.id, SHAPING)
+    steps = await store.finished_steps(run.id, "plan", "override")
     return await to_thread.run_sync(_shape, run.goal, tuple((s.node_id, s.path, s.role, s.output) for s in steps))
 
 
@@ -96,23 +92,17 @@ async def read_states(store: Store, run: RunRecord, nodes: Sequence[Node]) -> li
     A node is pending, running, waiting (for someone), stopped (unfinished in a run that nobody works on), or has a
     result: completed, partial, failed or skipped.
     """
-    ids = [node.id for node in nodes] if len(nodes) <= MOST_NAMED else []
-    rows = await store.database.read(
-        "SELECT node_id, min(CASE WHEN role IN ('result', 'override', 'files') THEN NULL ELSE started END),"
-        " max(CASE WHEN role = 'result' THEN ended END), max(CASE WHEN role = 'result' THEN outcome END),"
-        f" count(CASE WHEN state = 'waiting' THEN 1 END), {', '.join(f'sum({name})' for name in USAGE)}"
-        f" FROM steps WHERE run_id = ? {f'AND node_id IN ({_marks(ids)})' if ids else ''} GROUP BY node_id",
-        (run.id, *ids),
-    )
-    found = {row[0]: row[1:] for row in rows}
+    found = await store.node_totals(run.id, [node.id for node in nodes])
     unfinished = "waiting" if run.idle else "running" if run.owned else "stopped"
 
     def with_state(node: Node) -> Node:
         if node.id not in found:
             return node
-        started, ended, outcome, waiting, *usage = found[node.id]
-        status = outcome or ("waiting" if waiting else unfinished if started else "pending")
-        return replace(node, status=status, started=started or ended, ended=ended, usage=tuple(map(float, usage)))
+        totals = found[node.id]
+        status = totals.outcome or ("waiting" if totals.waiting else unfinished if totals.started else "pending")
+        return replace(
+            node, status=status, started=totals.started or totals.ended, ended=totals.ended, usage=totals.usage
+        )
 
     return await to_thread.run_sync(list, map(with_state, nodes))
 
@@ -120,7 +110,3 @@ async def read_states(store: Store, run: RunRecord, nodes: Sequence[Node]) -> li
 async def read_tree(store: Store, run: RunRecord) -> dict[str, Node]:
     nodes = list((await read_shape(store, run)).values())
     return {node.id: node for node in await read_states(store, run, nodes)}
-
-
-def _marks(values: Sequence[object]) -> str:
-    return ", ".join("?" * len(values))

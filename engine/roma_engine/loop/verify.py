@@ -111,7 +111,7 @@ async def _check_citations(at: Place, result: Result) -> CitationCheck:
     run = at.run
 
     async def check(step: Step) -> CitationCheck:
-        steps = await run.services.store.steps(run.id, "role = 'tool' AND state = 'done' AND outcome <> 'error'")
+        steps = await run.services.store.finished_steps(run.id, "tool")
         return await to_thread.run_sync(find, steps)
 
     def find(steps: list[Step]) -> CitationCheck:

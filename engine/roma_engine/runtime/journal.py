@@ -90,9 +90,9 @@ class Journal:
         self.check()
         step.started = time.time()
         if durably:
-            await self.store.record(self.run, step)
+            await self.store.writer.record(self.run, step)
         else:
-            self.store.queue(self.run, copy(step))  # The step itself may end before this is committed.
+            self.store.writer.queue(self.run, copy(step))  # The step itself may end before this is committed.
 
     async def ask(
         self, step: Step, kind: type[Output], prepare: Callable[[Step], Awaitable[None]], *, keeps_run: bool = False
@@ -104,7 +104,7 @@ class Journal:
                 await prepare(step)
             except Failure as failure:
                 await self._fail(step, failure)
-            await self.store.record(self.run, step)
+            await self.store.writer.record(self.run, step)
         if not self.done(step.id):
             wait = self.waits[step.id] = Wait(keeps_run)
             self.activity.park()
@@ -129,7 +129,7 @@ class Journal:
 
     async def _finish(self, step: Step, output: str) -> None:
         step.state, step.output, step.ended = "done", output, time.time()
-        await self.store.record(self.run, step)
+        await self.store.writer.record(self.run, step)
         self._observe(step)
 
     async def _fail(self, step: Step, failure: Failure) -> NoReturn:

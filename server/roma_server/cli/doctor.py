@@ -113,11 +113,10 @@ async def _database(current: Settings) -> str:
     async with open_storage(current) as (store, blobs):
         local = isinstance(store.database, Sqlite)
         place = str(home() / "roma.db") if local else "PostgreSQL"
-        if local and (fault := (await store.database.read("PRAGMA integrity_check(1)"))[0][0]) != "ok":
+        if local and (fault := await store.sqlite_damage()):
             raise StoreError(f"{place} is damaged ({fault}). Restore a backup, or move it aside to start afresh.")
-        async with store.database.transaction() as transaction:  # It fails if we may not write.
-            await transaction.execute("DELETE FROM runs WHERE FALSE")
-        [(runs,)] = await store.database.read("SELECT count(*) FROM runs")
+        await store.check_writable()
+        runs = await store.count_runs()
         trial, content = f"doctor-{secrets.token_hex(4)}", b"A file that roma-mcp doctor wrote."
         await blobs.put(trial, digest := sha256(content).hexdigest(), content)
         await blobs.get(trial, digest)

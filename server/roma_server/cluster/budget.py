@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from roma_engine.runtime.budget import Budget, Claim, grant
 from roma_engine.runtime.run import Run
 from roma_engine.storage.database import Disconnected
-from roma_engine.storage.store import Fenced
+from roma_engine.storage.writer import Fenced
 from roma_engine.values.tasks import Usage
 
 LOOK_SECONDS = 0.3  # How often a call that must wait for others looks again.
@@ -41,7 +41,7 @@ class SharedBudget(Budget):
             yield granted, Usage()
         finally:
             # The call's step is queued before anything else can run, so one commit frees this and counts that.
-            self._store.ride("DELETE FROM claims WHERE id = ?", (claim_id,))
+            self._store.writer.queue_statement("DELETE FROM claims WHERE id = ?", (claim_id,))
 
     async def _try(self, claim_id: int, claim: Claim, closing: bool) -> Claim | None:
         record = self._record

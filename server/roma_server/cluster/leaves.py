@@ -19,7 +19,8 @@ from roma_engine.runtime.activity import Gate
 from roma_engine.runtime.run import Place, Run
 from roma_engine.storage.database import Disconnected, Row
 from roma_engine.storage.records import Step
-from roma_engine.storage.store import LEASE_SECONDS, Fenced
+from roma_engine.storage.store import LEASE_SECONDS
+from roma_engine.storage.writer import Fenced
 from roma_engine.tools.protocol import ToolResult
 from roma_engine.values.spec import Spec
 from roma_engine.values.tasks import Brief
@@ -94,7 +95,7 @@ class Leaves:
         record = replace(await self._store.run(run_id), token=token, fence=FENCE, seconds=seconds)
         if record.status != "running" or self.draining:
             raise Fenced
-        steps = await self._store.steps(run_id, "node_id = ?", leaf_id.partition("/")[0])
+        steps = await self._store.node_steps(run_id, leaf_id.partition("/")[0])
         shared, run = self._shared.setdefault(run_id, _Shared()), None
         shared.leaves += 1
         try:
@@ -158,7 +159,7 @@ class Leaves:
             if self.draining or current.status != "running":
                 journal.halt(DRAINING)
             if current.answers != record.answers:
-                for step in await store.steps(run.id, "node_id = ? AND answer > 0", node_id):
+                for step in await store.answered_steps(run.id, node_id=node_id):
                     journal.deliver(step)
                 record.answers = current.answers
             awaited = list(journal.waits) if run.activity.idle else []

@@ -6,16 +6,16 @@ from typing import TypeVar
 
 import anyio
 from anyio import to_thread
-from anyio.abc import TaskGroup
 from pydantic import BaseModel
 
 from roma_engine import Result
 from roma_engine.errors import StoreError
 from roma_engine.storage.database import Database, Disconnected, Transaction
 from roma_engine.storage.postgres import Postgres
+from roma_engine.storage.records import RunRecord
+from roma_engine.storage.store import Store
 from roma_server.config.settings import Settings
-from roma_server.runner import Keeper
-from roma_server.wiring.services import Wiring
+from roma_server.runner import is_attended_elsewhere
 
 RUNS, LEAVES = "roma_runs", "roma_leaves"  # Each names a queue, and the workflow that takes from it.
 APPLICATION = "roma-mcp"
@@ -72,10 +72,17 @@ async def persist(action: Callable[[], Awaitable[Value]]) -> Value:
             await anyio.sleep(RETRY_SECONDS)
 
 
-class Enqueuer(Keeper):
-    """A cluster's server works on nothing itself."""
+class ClusterRunner:
+    """A cluster's server works on nothing itself: it queues each run for a worker."""
 
     works_here = False
+
+    def __init__(self, store: Store) -> None:
+        self.faults: dict[str, str] = {}  # Workers record theirs in the database.
+        self._store = store
+
+    def is_attended(self, run: RunRecord) -> bool:
+        return is_attended_elsewhere(self._store, run)
 
     async def resume(self, run_id: str) -> None:
         database = self._store.database
@@ -94,14 +101,14 @@ def dbos_url(settings: Settings) -> str:
     return "postgresql://" + settings.database_url.get_secret_value().strip().partition("://")[2]
 
 
-async def open_enqueuer(settings: Settings, wiring: Wiring, tasks: TaskGroup) -> Enqueuer:
+async def open_cluster_runner(settings: Settings, store: Store) -> ClusterRunner:
     """Create the cluster's tables and queues, if this is the first process to start."""
-    database: Database = wiring.store.database
+    database: Database = store.database
     assert isinstance(database, Postgres)
     if not await database.read("SELECT 1 FROM pg_tables WHERE schemaname = 'roma' AND tablename = 'claims'"):
         await to_thread.run_sync(_create_queues, settings)
         await database.prepare("claims", TABLES)
-    return Enqueuer(wiring, tasks)
+    return ClusterRunner(store)
 
 
 def _create_queues(settings: Settings) -> None:

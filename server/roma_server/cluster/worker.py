@@ -20,7 +20,7 @@ from roma_engine.owner import open_run, own
 from roma_engine.runtime.run import Run
 from roma_engine.storage.database import Disconnected
 from roma_engine.storage.records import RunRecord
-from roma_engine.storage.store import Fenced
+from roma_engine.storage.writer import Fenced
 from roma_server.cluster.budget import SharedBudget
 from roma_server.cluster.dispatch import Dispatch
 from roma_server.cluster.leases import Lease

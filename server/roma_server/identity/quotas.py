@@ -4,39 +4,22 @@ Both are settled when a run is created. Until it ends, a run holds its place and
 whether it works, waits or is interrupted. So resuming needs no check, and the run's own budget does the enforcing.
 """
 
-import json
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from roma_engine import RomaError
-from roma_engine.storage.database import Database, Row, Transaction
+from roma_engine.storage.database import Transaction
+from roma_engine.storage.store import Store
 from roma_engine.values.spec import Spec
 from roma_server.config.settings import Quota, Settings
 from roma_server.contract.arguments import Caller
-from roma_server.identity import tokens
 
 DAY_SECONDS = 86_400
 SMALLEST_SHARE = 0.01  # Of the cap. A run that is left less would only end at once on its limit.
-# One statement, so that a dollar spent meanwhile is seen as held or as spent, never as both or neither.
-_STANDING = (
-    "SELECT runs.id, runs.cost_usd, spec FROM runs JOIN specs ON specs.run_id = runs.id"
-    " WHERE caller = ? AND status IN ('running', 'interrupted')"
-    " UNION ALL SELECT NULL, coalesce(sum(steps.cost_usd), 0), NULL FROM runs JOIN steps ON steps.run_id = runs.id"
-    " WHERE caller = ? AND (runs.ended IS NULL OR runs.ended >= ?) AND steps.ended >= ?"
-)
 
 
 class OverQuota(RomaError):
     status = 429
-
-
-@dataclass(frozen=True)
-class Standing:
-    open_runs: list[str]
-    held: float
-    spent: float
 
 
 def quota_of(settings: Settings, caller: Caller) -> Quota:
@@ -46,12 +29,11 @@ def quota_of(settings: Settings, caller: Caller) -> Quota:
     return Quota(**{key: value for table in tables for key, value in table.model_dump(exclude_unset=True).items()})
 
 
-async def admit(quota: Quota, caller: Caller, spec: Spec, transaction: Transaction) -> None:
+async def admit(store: Store, quota: Quota, caller: Caller, spec: Spec, transaction: Transaction) -> None:
     """Refuse a new run, or lower its max_cost_usd to what is left. This goes in the transaction that stores it."""
     if quota == Quota():
         return
-    await tokens.lock(transaction, caller.name)
-    standing = await _standing(transaction.execute, caller)
+    standing = await store.identities.spending(caller.name, _midnight(), locked_in=transaction)
     runs = ", ".join(standing.open_runs[:10])
     if quota.max_concurrent_runs is not None and len(standing.open_runs) >= quota.max_concurrent_runs:
         raise OverQuota(
@@ -76,17 +58,10 @@ async def admit(quota: Quota, caller: Caller, spec: Spec, transaction: Transacti
     spec.limits = spec.limits.lowered(max_cost_usd=left)
 
 
-async def report(database: Database, quota: Quota, caller: Caller) -> dict[str, Any]:
-    standing = await _standing(database.read, caller)
+async def report(store: Store, quota: Quota, caller: Caller) -> dict[str, Any]:
+    standing = await store.identities.spending(caller.name, _midnight())
     amounts = {"spent_today_usd": round(standing.spent, 6), "held_usd": round(standing.held, 6)}
     return dict(quota) | amounts | {"open_runs": len(standing.open_runs)}
-
-
-async def _standing(read: Callable[[str, Row], Awaitable[Sequence[Row]]], caller: Caller) -> Standing:
-    midnight = _midnight()
-    rows = await read(_STANDING, (caller.name, caller.name, midnight, midnight))
-    unspent = {run: max(json.loads(spec)["limits"]["max_cost_usd"] - cost, 0) for run, cost, spec in rows if run}
-    return Standing(list(unspent), sum(unspent.values()), next(cost for run, cost, _ in rows if not run))
 
 
 def _midnight() -> float:

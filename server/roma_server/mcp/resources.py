@@ -65,7 +65,7 @@ async def page(
     """The caller's runs, newest first. The first page also has the resources that belong to no run."""
     resources = [] if params.cursor else await fixed()
     with protocol_errors():
-        listed = await traces.runs_page(runs.store, caller_of(context), params.cursor, runs.keeper.is_kept)
+        listed = await traces.runs_page(runs.store, caller_of(context), params.cursor, runs.runner.is_attended)
         for run in listed["runs"]:
             run_id, goal = run["run_id"], shorten(" ".join(run["goal"].split()), 80)
             uri, about = f"roma://runs/{run_id}", f"Started {run['started_at']}; {run['status']}."
@@ -73,7 +73,7 @@ async def page(
                 Resource(uri=uri, name=run_id, title=goal, description=about, mime_type=JSON),
                 Resource(uri=f"{uri}/trace", name=f"{run_id}/trace", title=f"Trace: {goal}", mime_type=JSON),
             ]
-            made = history(await runs.store.steps(run_id, "files <> '' AND state = 'done' AND role <> 'files'"))
+            made = history(step for step in await runs.store.file_steps(run_id) if step.role != "files")
             names = [name for name, versions in made.items() if versions[-1] and not name.startswith(f"{REFERENCES}/")]
             resources += [
                 Resource(uri=f"{uri}/files/{quote(name)}", name=f"{run_id}/{name}", mime_type=results.mime_type(name))
@@ -89,7 +89,7 @@ async def read(runs: Runs, caller: Caller, address: Address) -> ReadResourceCont
         run = await runs.get(caller, address.run_id)
         if address.trace:
             tree = await read_tree(runs.store, run)
-            value = await results.summary(runs.store, run, kept=runs.keeper.is_kept(run))
+            value = await results.summary(runs.store, run, kept=runs.runner.is_attended(run))
             value["nodes"] = await to_thread.run_sync(lambda: [traces.node_entry(node) for node in tree.values()])
         else:
             value = await runs.state(run)

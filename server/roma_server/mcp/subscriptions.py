@@ -90,12 +90,10 @@ class Subscriptions:
         run = await self._runs.get(caller, address.run_id)
         if not address.file:
             return await edition(self._runs, run)
-        return history(await self._runs.store.steps(run.id, "files <> '' AND state = 'done'")).get(address.file)
+        return history(await self._runs.store.file_steps(run.id)).get(address.file)
 
     async def _listed(self, caller: Caller) -> object:
-        sql = "SELECT count(*), count(ended), max(started) FROM runs"
-        where, parameters = ("", ()) if caller.admin else (" WHERE caller = ?", (caller.name,))
-        return await self._runs.store.database.read(sql + where, parameters)
+        return await self._runs.store.run_list_version(None if caller.admin else caller.name)
 
 
 async def _follower(look: Callable[[], Awaitable[object]], seconds: float) -> Follower:

@@ -135,8 +135,8 @@ class Tasks(Extension):
         return Wait(await self._runs.get(caller_of(request), match[1]), int(match[2]), int(match[3]))
 
     async def _goes_on(self, wait: Wait) -> bool:
-        run, keeper = wait.run, self._runs.keeper
-        if run.settled or run.answers != wait.answers or run.id in keeper.faults or not keeper.is_kept(run):
+        run, runner = wait.run, self._runs.runner
+        if run.settled or run.answers != wait.answers or run.id in runner.faults or not runner.is_attended(run):
             return False
         is_young = time.time() - wait.since / 1000 < PENDING_SECONDS
         return is_young or not any(await results.count_pending(self._runs.store, run))

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from roma_engine import RomaError
-from roma_engine.storage.database import Database
+from roma_engine.storage.store import Store
 from roma_server.config.settings import Settings, is_loopback
 from roma_server.contract.arguments import Caller
 from roma_server.identity import tokens
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 async def guarded(app: ASGIApp, runs: Runs, settings: Settings, host: str) -> ASGIApp:
     """The app behind the guard, which leaves the Caller in the scope as `roma.caller`."""
-    guard = _Guard(app, runs.store.database, settings, local=is_loopback(host))
+    guard = _Guard(app, runs.store, settings, local=is_loopback(host))
     if (settings.public_urls or not is_loopback(host)) and not await guard.wants_token():
         raise RomaError(
             f"Serving on {settings.public_urls[0] if is_loopback(host) else host} would let anyone on the network "
@@ -39,8 +39,8 @@ async def guarded(app: ASGIApp, runs: Runs, settings: Settings, host: str) -> AS
 
 
 class _Guard:
-    def __init__(self, app: ASGIApp, database: Database, settings: Settings, *, local: bool) -> None:
-        self._app, self._database, self._settings, self._local = app, database, settings, local
+    def __init__(self, app: ASGIApp, store: Store, settings: Settings, *, local: bool) -> None:
+        self._app, self._store, self._settings, self._local = app, store, settings, local
         self._token = settings.token.get_secret_value().strip().encode() if settings.token else b""
         self._issuer = Issuer(settings.oauth) if settings.oauth else None
         self._closed = bool(self._token or self._issuer)
@@ -48,7 +48,7 @@ class _Guard:
 
     async def wants_token(self) -> bool:
         """The first named token closes a running server, and nothing opens it again."""
-        if not self._closed and await tokens.ever_used(self._database):
+        if not self._closed and await self._store.identities.any_exists():
             self._closed = True
         return self._closed
 
@@ -79,11 +79,11 @@ class _Guard:
             if scope["path"] == "/metrics":
                 if not caller.admin:
                     return _error(403, "Only an admin may read the metrics. Use ROMA_TOKEN or an admin's token.")
-                return Response(await metrics.exposition(self._database), media_type=metrics.MEDIA_TYPE)
+                return Response(await metrics.exposition(self._store), media_type=metrics.MEDIA_TYPE)
         except BadToken as error:
             return _error(401, str(error), {"WWW-Authenticate": self._challenge(address, "authorization" in headers)})
         except RomaError as error:
-            log.warning("%s", error)  # It may name the database, which is no business of a stranger's.
+            log.warning("%s", error)  # It may name the store, which is no business of a stranger's.
             return _error(503, "The server cannot reach its database or OAuth issuer; its log says why. Try again.")
         scope["roma.caller"] = caller
         # The MCP transport binds each session to this, and treats it as absent for anyone else.
@@ -109,7 +109,7 @@ class _Guard:
             return Caller()
         if self._issuer and token.count(".") == 2:
             return await self._issuer.holder(token)
-        if caller := await tokens.holder(self._database, token):
+        if caller := await tokens.holder(self._store, token):
             return caller
         raise BadToken("That token is unknown or revoked. Ask the operator for a new one.")
 

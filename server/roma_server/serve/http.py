@@ -13,11 +13,11 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from roma_engine import RomaError
+from roma_server.app import open_runs
 from roma_server.config import settings
 from roma_server.mcp.server import RomaServer
 from roma_server.rest.routes import rest_app
 from roma_server.serve.guard import guarded
-from roma_server.service.runs import open_runs
 from roma_server.terminal import say
 
 GRACE_SECONDS = 2  # Open streams never end by themselves.

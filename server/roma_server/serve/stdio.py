@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import anyio
 
+from roma_server.app import open_runs
 from roma_server.config import settings
 from roma_server.mcp.server import RomaServer
-from roma_server.service.runs import open_runs
 
 
 async def serve_stdio() -> None:

@@ -25,8 +25,8 @@ async def _meant(store: Store, run: RunRecord, ids: Sequence[str], decision: str
     """
     if ids:
         return await pending(store, run, ids, approvals=True)
-    steps = await store.steps(run.id, "state = 'waiting' AND role = 'approval'", inputs=True, limit=20)
-    repeat = steps and await store.steps(run.id, "answer > 0 AND role = 'approval' AND output = ?", decision, limit=1)
+    steps = await store.waiting_steps(run.id, "person", inputs=True, limit=20)
+    repeat = steps and await store.has_decision(run.id, decision)
     if repeat or len(steps) > 1 or any(json.loads(step.inputs)["kind"] in ("tool", "retry") for step in steps):
         raise RomaError(
             f"Say which approvals you mean in approval_ids. Pending: {', '.join(step.id for step in steps)}."
@@ -85,8 +85,8 @@ async def pending(store: Store, run: RunRecord, ids: Sequence[str], *, approvals
         node_id, _, path = step_id.partition("/")
         step = await store.step(run.id, node_id, path, inputs=True)
         if step is None or not (step.role == "approval" or step.model == "host"):
-            waiting = await store.steps(run.id, "state = 'waiting'", limit=200)
-            known = [step.id for step in waiting if (step.role == "approval") == approvals]
+            waiting = await store.waiting_steps(run.id, "person" if approvals else "host", limit=200)
+            known = [step.id for step in waiting]
             raise RomaError(unknown("approval id" if approvals else "request id", step_id, known))
         if (step.role == "approval") != approvals:
             right = "a request: answer it with respond" if approvals else "an approval, for the user: use approve"

@@ -22,7 +22,7 @@ async def changes(runs: Runs, caller: Caller, run_id: str) -> AsyncIterator[tupl
     while True:
         signal, started = runs.store.signal(run_id), anyio.current_time()
         run = await runs.get(caller, run_id)
-        working = runs.keeper.is_kept(run)
+        working = runs.runner.is_attended(run)
         if working or record != (run, working):
             record, tree = (run, working), await read_tree(runs.store, run)
             latest = results.fitted(await runs.state(run))

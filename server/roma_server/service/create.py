@@ -171,7 +171,7 @@ async def _create(
     caller: Caller,
     request_id: str | None,
 ) -> str:
-    admit = partial(quotas.admit, quotas.quota_of(settings, caller), caller, spec)
+    admit = partial(quotas.admit, wiring.store, quotas.quota_of(settings, caller), caller, spec)
     run_id = await wiring.store.create(
         workspace.run_id, spec, steps, caller=caller.name, request_id=request_id or None, admit=admit
     )
@@ -193,10 +193,9 @@ def _with_override(steps: list[Step], node_id: str, override: Override) -> list[
 
 async def _inherit(wiring: Wiring, earlier: RunRecord, workspace: Workspace, inputs: Step) -> list[Finding]:
     """Copy an earlier run's files, and return its answer with the results right below it."""
-    steps = await wiring.store.steps(
-        earlier.id, "state = 'done' AND (role IN ('plan', 'override', 'result') OR files <> '')"
-    )
-    for name, versions in history(step for step in steps if step.role != "answer").items():
+    steps = await wiring.store.finished_steps(earlier.id, "plan", "override", "result")
+    writers = await wiring.store.file_steps(earlier.id)
+    for name, versions in history(step for step in writers if step.role != "answer").items():
         if versions[-1]:
             await workspace.write(inputs, name, await workspace.blobs.get(earlier.id, versions[-1]))
     results = {step.node_id: Result.model_validate_json(step.output) for step in steps if step.role == "result"}

@@ -33,7 +33,7 @@ async def describe(wiring: Wiring, caller: Caller) -> dict[str, Any]:
         "omitted": 0,
     }
     if caller.name:
-        quota = await quotas.report(wiring.store.database, quotas.quota_of(current, caller), caller)
+        quota = await quotas.report(wiring.store, quotas.quota_of(current, caller), caller)
         description["identity"] = {"name": caller.name, "admin": caller.admin, "quota": quota}
     while size(description) > LARGEST_RESULT - 20 and executors:
         longest = max((entry["tools"] for entry in executors), key=len) or executors

@@ -1,17 +1,17 @@
 """The one service behind every face: MCP, the command line, REST and the viewer."""
 
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import anyio
 
-from roma_engine import RomaError, ToolError, Toolkit
-from roma_engine.errors import NotFound, first_cause
-from roma_engine.models.protocol import Host, Model
+from roma_engine import RomaError, ToolError
+from roma_engine.errors import NotFound
+from roma_engine.models.protocol import Host
+from roma_engine.storage.queries import no_such_run
 from roma_engine.storage.records import RunRecord, Step
-from roma_engine.storage.store import no_such_run
 from roma_engine.storage.workspace import history
 from roma_engine.text.strings import scrub
 from roma_engine.tools.toolbox import Toolbox
@@ -19,15 +19,13 @@ from roma_engine.values.spec import ROOT
 from roma_server.config import settings
 from roma_server.contract import arguments
 from roma_server.contract.arguments import Caller
-from roma_server.runner import Keeper, open_keeper
+from roma_server.runner import Runner
 from roma_server.service import answers as answering
 from roma_server.service import create as starting
 from roma_server.service import describe as describing
 from roma_server.service import state as results
 from roma_server.service import traces
-from roma_server.telemetry.setup import exporting
-from roma_server.wiring.services import Wiring, check_toolkits
-from roma_server.wiring.storage import open_storage
+from roma_server.wiring.services import Wiring
 
 PROGRESS_SECONDS = 0.5
 ABANDON_SECONDS = 10
@@ -39,8 +37,8 @@ Given = TypeVar("Given", bound=arguments.Arguments)
 class Runs:
     """The verbs that change a run return its id. `wait` and `state` then give its result."""
 
-    def __init__(self, wiring: Wiring, keeper: Keeper) -> None:
-        self.wiring, self.store, self.keeper = wiring, wiring.store, keeper
+    def __init__(self, wiring: Wiring, runner: Runner) -> None:
+        self.wiring, self.store, self.runner = wiring, wiring.store, runner
 
     async def get(self, caller: Caller, run_id: str) -> RunRecord:
         """The one way to a run, so that another's is as good as absent."""
@@ -99,25 +97,25 @@ class Runs:
             run = await self.get(caller, run_id)
             if progress:
                 await progress(run)
-            if run.settled or run.id in self.keeper.faults or (left := deadline - anyio.current_time()) <= 0:
+            if run.settled or run.id in self.runner.faults or (left := deadline - anyio.current_time()) <= 0:
                 return results.fitted(await self.state(run))
             await signal.wait(min(left, PROGRESS_SECONDS))
 
     async def state(self, run: RunRecord) -> State:
         """The result as it stands, with nothing cut."""
-        workspace, fault = self.wiring.workspace(run.id), self.keeper.faults.get(run.id)
-        return await results.whole_result(self.store, workspace, run, kept=self.keeper.is_kept(run), fault=fault)
+        workspace, fault = self.wiring.workspace(run.id), self.runner.faults.get(run.id)
+        return await results.whole_result(self.store, workspace, run, kept=self.runner.is_attended(run), fault=fault)
 
     async def trace(self, caller: Caller, given: arguments.GetTrace) -> State:
         if not given.run_id:
             if given.node_id or given.format == "mermaid":
                 raise RomaError("node_id and the format mermaid need a run_id.")
-            page = await traces.runs_page(self.store, caller, given.cursor, self.keeper.is_kept)
+            page = await traces.runs_page(self.store, caller, given.cursor, self.runner.is_attended)
             return (
                 page if given.format == "json" else {"text": traces.runs_text(page), "next_cursor": page["next_cursor"]}
             )
         run = await self.get(caller, given.run_id)
-        summary = await results.summary(self.store, run, kept=self.keeper.is_kept(run))
+        summary = await results.summary(self.store, run, kept=self.runner.is_attended(run))
         if not given.node_id:
             return summary | await traces.nodes_page(self.store, run, given.format, given.cursor)
         if given.format == "mermaid":
@@ -130,7 +128,7 @@ class Runs:
     async def file(self, caller: Caller, run_id: str, name: str) -> bytes:
         """A file of the run, as its steps last wrote it."""
         run = await self.get(caller, run_id)
-        versions = history(await self.store.steps(run.id, "files <> '' AND state = 'done'")).get(name)
+        versions = history(await self.store.file_steps(run.id)).get(name)
         if not (versions and versions[-1]):
             raise NotFound(f"The file {name[:200]!r} was not found in this run. Its result lists the artifacts.")
         return await self.wiring.workspace(run.id).blobs.get(run.id, versions[-1])
@@ -149,19 +147,19 @@ class Runs:
         if not run.final:
             if run.status == "interrupted" or (run.idle and await self._host_was_replaced(run)):
                 await self.store.reopen(run.id)
-            await self.keeper.resume(run.id)
+            await self.runner.resume(run.id)
         return run.id
 
     async def _host_was_replaced(self, run: RunRecord) -> bool:
         """Whether requests wait for a host although models have been set since."""
-        if not await self.store.steps(run.id, "state = 'waiting' AND role NOT IN ('approval', 'relay')", limit=1):
+        if not await self.store.waiting_steps(run.id, "own_model", limit=1):
             return False
         services = self.wiring.services(settings.load(), await self.store.spec(run.id))
         return not any(isinstance(model, Host) for name, model in services.models.items() if name != "default")
 
     async def _abandon(self, run: RunRecord) -> None:
         """Pass a cancellation down to the nested runs that have not ended."""
-        for step in await self.store.steps(run.id, "role = 'handle'", inputs=True):
+        for step in await self.store.finished_steps(run.id, "handle", inputs=True):
             call = await self.store.step(run.id, step.node_id, step.path.rpartition("/")[0])
             if not (call and call.state == "done"):
                 toolkits = self.wiring.services(settings.load(), await self.store.spec(run.id)).toolkits
@@ -180,24 +178,3 @@ def _is_new(given: arguments.Plan, name: str, run: RunRecord) -> bool:
     """Whether an argument asks for something. Models tend to repeat the goal along with the id."""
     repeated = name == "goal" and run.goal == (given.goal or "")[:1000]
     return bool(getattr(given, name)) and not repeated and name not in ("run_id", "wait_seconds", "request_id")
-
-
-@asynccontextmanager
-async def open_runs(*, model: Model | None = None, toolkits: Sequence[Toolkit] = ()) -> AsyncIterator[Runs]:
-    """The service, on the operator's settings. Leaving stops the work in hand and frees its leases.
-
-    `model` stands in for every configured model, and `toolkits` are added to every run.
-    """
-    current = settings.load()
-    check_toolkits(current)
-    try:
-        async with open_storage(current) as (store, blobs), anyio.create_task_group() as connections:
-            wiring = Wiring(current, store, blobs, connections, model=model, toolkits=toolkits)
-            try:
-                async with exporting(wiring), open_keeper(current, wiring) as keeper:
-                    yield Runs(wiring, keeper)
-            finally:
-                await wiring.aclose()
-                connections.cancel_scope.cancel()
-    except BaseExceptionGroup as group:
-        raise first_cause(group) from None

@@ -49,10 +49,7 @@ def usage_of(usage: Usage, seconds: float) -> dict[str, Any]:
 
 async def count_pending(store: Store, run: RunRecord) -> tuple[int, int]:
     """How many approvals wait, and how many requests."""
-    counts = "count(CASE WHEN role = 'approval' THEN 1 END), count(*)"
-    sql = f"SELECT {counts} FROM steps WHERE run_id = ? AND state = 'waiting'"
-    [(approvals, both)] = [(0, 0)] if run.final else await store.database.read(sql, (run.id,))
-    return approvals, both - approvals
+    return (0, 0) if run.final else await store.count_waiting(run.id)
 
 
 async def summary(store: Store, run: RunRecord, *, kept: bool) -> dict[str, Any]:
@@ -76,10 +73,11 @@ async def whole_result(
         }
     root = await store.step(run.id, ROOT, "result") if run.final else None
     result = Result.model_validate_json(root.output) if root else Result()
-    counts, pending = await count_pending(store, run), []
-    for count, condition in zip(counts, ("role = 'approval'", "role <> 'approval'"), strict=True):
-        where = f"state = 'waiting' AND {condition}"
-        pending.append(await store.steps(run.id, where, inputs=True, limit=MOST_PENDING) if count else [])
+    counts = await count_pending(store, run)
+    pending = [
+        await store.waiting_steps(run.id, "person", inputs=True, limit=MOST_PENDING) if counts[0] else [],
+        await store.waiting_steps(run.id, "host", inputs=True, limit=MOST_PENDING) if counts[1] else [],
+    ]
     advice = _NEXT[state["status"]]
     if state["status"] == "running" and any(counts):
         advice = "Other branches are still working. " + _NEXT["needs_approval" if counts[0] else "needs_input"]
@@ -107,7 +105,7 @@ async def whole_result(
 
 async def artifacts(store: Store, workspace: Workspace) -> list[dict[str, Any]]:
     """The files that the run made, the answer first."""
-    steps = await store.steps(workspace.run_id, "files <> '' AND state = 'done'")
+    steps = await store.file_steps(workspace.run_id)
     writers = {name: step for step in sorted(steps, key=lambda step: step.ended or 0) for name in step.files}
     names = [
         name

@@ -8,7 +8,7 @@ from typing import Any
 
 from roma_engine import RomaError, Usage
 from roma_engine.errors import NotFound
-from roma_engine.history.tree import MOST_NAMED, Node, read_shape, read_states
+from roma_engine.history.tree import Node, read_shape, read_states
 from roma_engine.storage.records import USAGE, RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.text.strings import head, shorten, size
@@ -17,6 +17,7 @@ from roma_server.service.state import LARGEST_RESULT, summary, usage_of
 
 ROOM = LARGEST_RESULT - 1000  # The rest is for a page's own fields.
 RUNS_A_PAGE = 30
+MOST_NODES_A_PAGE = 500
 MOST_DEPENDENCIES = 200  # In one node's entry. Its parent's plan step has them all.
 Page = dict[str, Any]
 
@@ -29,16 +30,15 @@ def _bad_cursor() -> RomaError:
     return RomaError("That cursor is not from this trace. Pass next_cursor as it came, or leave cursor out.")
 
 
-async def runs_page(store: Store, caller: Caller, cursor: str | None, is_kept: Callable[[RunRecord], bool]) -> Page:
-    conditions: dict[str, tuple[object, ...]] = {"TRUE": ()} if caller.admin else {"caller = ?": (caller.name,)}
+async def runs_page(store: Store, caller: Caller, cursor: str | None, is_attended: Callable[[RunRecord], bool]) -> Page:
+    before = None
     if cursor:
         if not (match := re.fullmatch(r"(\d+\.\d+):(\w+)", cursor)):
             raise _bad_cursor()
-        conditions["(started, id) < (?, ?)"] = (float(match[1]), match[2])
-    parameters = [value for values in conditions.values() for value in values]
-    runs = await store.runs(" AND ".join(conditions), *parameters, limit=RUNS_A_PAGE + 1)
+        before = (float(match[1]), match[2])
+    runs = await store.recent_runs(caller=None if caller.admin else caller.name, before=before, limit=RUNS_A_PAGE + 1)
     entries = [
-        await summary(store, run, kept=is_kept(run))
+        await summary(store, run, kept=is_attended(run))
         | {"goal": shorten(run.goal, 200), "started_at": moment(run.started)}
         for run in runs[:RUNS_A_PAGE]
     ]
@@ -93,7 +93,7 @@ async def nodes_page(store: Store, run: RunRecord, form: str, cursor: str | None
         raise _bad_cursor()
     nodes = list(tree.values())[list(tree).index(cursor) + 1 if cursor else 0 :]
     render: dict[str, Callable[[Node], Any]] = {"json": node_entry, "text": node_line, "mermaid": _mermaid_lines}
-    entries = _take(map(render[form], await read_states(store, run, nodes[:MOST_NAMED])))
+    entries = _take(map(render[form], await read_states(store, run, nodes[:MOST_NODES_A_PAGE])))
     header = ["flowchart TD"] if form == "mermaid" and not cursor else []
     body = {"nodes": entries} if form == "json" else {"text": "\n".join([*header, *entries])}
     return body | {"next_cursor": nodes[len(entries) - 1].id if len(entries) < len(nodes) else None}
@@ -129,7 +129,7 @@ async def node_page(store: Store, run: RunRecord, node_id: str, cursor: str | No
         raise _bad_cursor()
     index, offset = int(match[1]), int(match[2])
     node = await find_node(store, run, node_id)
-    steps = sorted(await store.steps(run.id, "node_id = ?", node_id), key=lambda step: step.role == "result")
+    steps = sorted(await store.node_steps(run.id, node_id), key=lambda step: step.role == "result")
     result = json.loads(steps[-1].output) if steps and steps[-1].role == "result" else {}
     text = result.pop("text", None)
     page: Page = {"node": node_entry(node), "result": None, "steps": [], "next_cursor": None}

@@ -12,6 +12,6 @@ async def edition(runs: Runs, run: RunRecord) -> object:
 
     The store signals changes of status but not each step, so whoever follows a run compares these.
     """
-    [(steps,)] = await runs.store.database.read("SELECT count(*) FROM steps WHERE run_id = ?", (run.id,))
-    steady = replace(run, seconds=0, token=0, owned=not run.settled and runs.keeper.is_kept(run))
-    return steady, steps, await count_pending(runs.store, run), runs.keeper.faults.get(run.id)
+    steps = await runs.store.count_steps(run.id)
+    steady = replace(run, seconds=0, token=0, owned=not run.settled and runs.runner.is_attended(run))
+    return steady, steps, await count_pending(runs.store, run), runs.runner.faults.get(run.id)

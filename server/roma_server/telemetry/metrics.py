@@ -1,47 +1,40 @@
 """Prometheus metrics. They are read from the database, so every server of a team reports the same."""
 
-from collections.abc import Iterable
+from operator import attrgetter
 
-from roma_engine.storage.database import Database, Row
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Gauge, generate_latest
+
 from roma_engine.storage.records import FINAL
+from roma_engine.storage.store import Store
 
-MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+MEDIA_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 STATES = ("working", "waiting", "unattended", "interrupted", *FINAL)
 _TOTALS = {
-    "roma_model_calls": ("model_calls", "Model calls of the stored runs."),
-    "roma_unpriced_model_calls": ("unpriced_calls", "Model calls of the stored runs that have no known price."),
-    "roma_input_tokens": ("input_tokens", "Input tokens of the stored runs."),
-    "roma_output_tokens": ("output_tokens", "Output tokens of the stored runs."),
-    "roma_cost_usd": ("cost_usd", "Dollars that the stored runs have spent."),
-    "roma_finished_nodes": ("done", "Finished nodes of the stored runs."),
+    "roma_model_calls": ("usage.model_calls", "Model calls of the stored runs."),
+    "roma_unpriced_model_calls": ("usage.unpriced_calls", "Model calls of the stored runs that have no known price."),
+    "roma_input_tokens": ("usage.input_tokens", "Input tokens of the stored runs."),
+    "roma_output_tokens": ("usage.output_tokens", "Output tokens of the stored runs."),
+    "roma_cost_usd": ("usage.cost_usd", "Dollars that the stored runs have spent."),
+    "roma_finished_nodes": ("finished_nodes", "Finished nodes of the stored runs."),
     "roma_work_seconds": ("seconds", "Seconds that the stored runs have worked."),
 }
+"""For each metric, its field in a caller's totals, and its meaning."""
 
 
-async def exposition(database: Database) -> str:
-    """All are gauges, since deleting runs lowers them. Steps are not scanned, so a scrape stays cheap."""
-    state = (
-        "CASE WHEN status <> 'running' THEN status WHEN idle <> 0 THEN 'waiting'"
-        f" WHEN lease_until > {database.now} THEN 'working' ELSE 'unattended' END"
-    )
-    counts = await database.read(f"SELECT caller, {state}, count(*) FROM runs GROUP BY 1, 2")
-    sums = ", ".join(f"sum({column})" for column, _ in _TOTALS.values())
-    totals = await database.read(f"SELECT caller, {sums} FROM runs GROUP BY caller ORDER BY caller")
+async def exposition(store: Store) -> bytes:
+    """All are gauges, since deleting runs lowers them."""
+    totals = await store.totals_by_caller()
+    registry = CollectorRegistry()
+
+    runs = Gauge("roma_runs", "Stored runs.", ["identity", "state"], registry=registry)
     # A series that is absent at zero would break alerts, so each identity has every state.
-    runs = {(row[0], name): 0 for row in totals or [("",)] for name in STATES} | {(c, s): n for c, s, n in counts}
-    families = [_gauge("roma_runs", "Stored runs.", ("identity", "state"), ((*key, n) for key, n in runs.items()))]
-    for place, (name, (_, meaning)) in enumerate(_TOTALS.items(), 1):
-        families.append(_gauge(name, meaning, ("identity",), ((row[0], row[place]) for row in totals)))
-    return "".join(families)
+    counts_by_caller = {caller: total.runs for caller, total in totals.items()} or {"": {}}
+    for caller, counts in counts_by_caller.items():
+        for state in STATES:
+            runs.labels(caller, state).set(counts.get(state, 0))
 
-
-def _gauge(name: str, meaning: str, labels: tuple[str, ...], samples: Iterable[Row]) -> str:
-    lines = [f"# HELP {name} {meaning}", f"# TYPE {name} gauge"]
-    for *values, amount in samples:
-        pairs = ",".join(f'{label}="{_escaped(value)}"' for label, value in zip(labels, values, strict=True))
-        lines.append(f"{name}{{{pairs}}} {float(amount):.15g}")
-    return "\n".join(lines) + "\n"
-
-
-def _escaped(value: str) -> str:
-    return value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    for name, (field, meaning) in _TOTALS.items():
+        gauge = Gauge(name, meaning, ["identity"], registry=registry)
+        for caller, total in totals.items():
+            gauge.labels(caller).set(attrgetter(field)(total))
+    return generate_latest(registry)

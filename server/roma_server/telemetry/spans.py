@@ -40,14 +40,9 @@ async def ended_with(store: Store, run: RunRecord, step: Step) -> list[Step]:
     """
     if step.role not in ("result", "cancel"):
         return [step]
-    if step.role == "result":
-        open_nodes, parameters = "node_id = ?", (run.id, step.node_id)
-    else:
-        open_nodes = "node_id NOT IN (SELECT node_id FROM steps WHERE run_id = ? AND role = 'result')"
-        parameters = (run.id, run.id)
-    sql = f"SELECT node_id, min(started) FROM steps WHERE run_id = ? AND {open_nodes} GROUP BY node_id"
-    starts = {row[0]: row[1] for row in await store.database.read(sql, parameters)}
-    others = await store.steps(run.id, f"(answer > 0 OR state <> 'done') AND {open_nodes}", parameters[1], inputs=True)
+    ended_node = step.node_id if step.role == "result" else None  # A cancellation ends every unfinished node.
+    starts = await store.node_starts(run.id, ended_node)
+    others = await store.supplied_or_unfinished_steps(run.id, ended_node)
     if step.role == "cancel":
         ended = Step("", "result", "result", outcome="cancelled", ended=time.time())
         nodes = [replace(ended, node_id=node_id) for node_id in {step.node_id, *starts}]

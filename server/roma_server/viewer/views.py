@@ -59,10 +59,7 @@ async def _run(runs: Runs, run: RunRecord, query: Query) -> State:
 
 async def _pauses(runs: Runs, run: RunRecord, now: float) -> list[tuple[float, float]]:
     """When no call was in flight. The timeline leaves these out, or a night's wait for approval would fill it."""
-    calls = await runs.store.database.read(
-        "SELECT started, ended, state FROM steps WHERE run_id = ? AND (model <> '' OR role = 'tool') ORDER BY started",
-        (run.id,),
-    )
+    calls = await runs.store.call_times(run.id)
     pauses, busy_until = [], min(run.started, calls[0][0]) if calls else run.started
     for started, ended, state in [*calls, (now, now, "done")]:
         if started - busy_until > SHORTEST_PAUSE:
@@ -87,9 +84,9 @@ async def _tree(runs: Runs, run: RunRecord, query: Query) -> State:
 
 async def _node(runs: Runs, run: RunRecord, query: Query) -> State:
     node = await traces.find_node(runs.store, run, query.node_id)
-    steps = await runs.store.steps(run.id, "node_id = ?", node.id)
+    steps = await runs.store.node_steps(run.id, node.id)
     result = next((Result.model_validate_json(step.output) for step in steps if step.role == "result"), None)
-    calls = await runs.store.steps(run.id, "node_id = ? AND role = 'tool'", node.id, inputs=True)
+    calls = await runs.store.node_tool_calls(run.id, node.id)
     tools = {call.path: _tool_call(call) for call in calls}
     prose = result.text if result and not result.raw and result.data is None else ""
     return {

@@ -4,7 +4,6 @@ import json
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -15,9 +14,10 @@ from roma_engine.history.tree import read_tree
 from roma_engine.storage.database import Disconnected
 from roma_engine.storage.records import Step
 from roma_engine.storage.sqlite import open_sqlite
-from roma_engine.storage.store import Fenced, Store
+from roma_engine.storage.store import Store
+from roma_engine.storage.writer import Fenced
 from roma_engine.values.spec import Spec
-from roma_server.runner import Keeper
+from roma_server.runner import is_attended_elsewhere
 from roma_server.wiring.storage import open_server
 from tests.team import postgres_server
 
@@ -83,7 +83,7 @@ async def test_a_step_comes_back_as_it_was_stored(connect):
     step = done("turn1", model="m", usage=usage, files={"a": "d", "b": None}, started=1_800_000_000.123456)
     step.inputs = step.output = json.dumps({"text": text}, ensure_ascii=False)
     async with connect() as store:
-        await store.record(await owned(store), step)
+        await store.writer.record(await owned(store), step)
     async with connect() as store:
         assert await store.step("r1", "0", "turn1", inputs=True) == step
         assert (await store.run("r1")).usage == usage
@@ -94,7 +94,9 @@ async def test_totals_follow_the_steps_and_sums_are_plain_numbers(connect):
     async with connect() as store:
         run = await owned(store)
         steps = [done(f"turn{n}", usage=Usage(model_calls=1, cost_usd=0.5)) for n in range(200)]
-        await together(*(partial(store.record, run, step) for step in [*steps, done("result", "result", nodes=2)]))
+        await together(
+            *(partial(store.writer.record, run, step) for step in [*steps, done("result", "result", nodes=2)])
+        )
         run = await store.run("r1")
         assert (run.usage.model_calls, run.usage.cost_usd, run.nodes, run.done) == (200, 100, 3, 1)
         assert (await read_tree(store, run))["0"].usage[0] == 200
@@ -105,7 +107,7 @@ async def test_a_long_text_is_stored_once_a_run(connect):
     async with connect() as store:
         run = await owned(store)
         for n in range(5):
-            await store.record(run, done(f"turn{n}", inputs=json.dumps("shared " * 100 + f"\n\n<task>{n}")))
+            await store.writer.record(run, done(f"turn{n}", inputs=json.dumps("shared " * 100 + f"\n\n<task>{n}")))
         assert [tuple(row) for row in await store.database.read("SELECT count(*) FROM texts")] == [(1,)]
         assert json.loads((await store.steps("r1", inputs=True))[4].inputs).endswith("shared \n\n<task>4")
 
@@ -114,7 +116,7 @@ async def test_a_finished_step_is_never_overwritten(connect):
     async with connect() as store:
         run = await owned(store)
         for step in (Step("0", "turn1", "executor"), done("turn1", output="1"), done("turn1", output="2")):
-            await store.record(run, step)
+            await store.writer.record(run, step)
         assert [step.output for step in await store.steps("r1")] == ["1"]
 
 
@@ -126,7 +128,7 @@ async def test_processes_that_start_together_share_one_run_for_a_request_id(conn
     assert len(set(await together(*(partial(start, f"r{n}") for n in range(4))))) == 1
     async with connect() as store:
         assert await store.create("other", SPEC, caller="b", request_id="same") == "other"
-        assert len(await store.runs("TRUE")) == 2
+        assert len(await store.recent_runs()) == 2
 
 
 async def test_a_refused_run_leaves_nothing(connect):
@@ -136,7 +138,7 @@ async def test_a_refused_run_leaves_nothing(connect):
     async with connect() as store:
         with pytest.raises(ValueError):
             await store.create("r1", SPEC, admit=refuse)
-        assert await store.runs("TRUE") == []
+        assert await store.recent_runs() == []
 
 
 @pytest.mark.parametrize("run_id", ["absent", "a\0b", "'; DROP TABLE runs; --", "%s ? $1"])
@@ -157,20 +159,20 @@ async def test_one_contender_wins_and_a_lapsed_owner_is_fenced(connect):
         assert await two.claim("r1") is None
         await lapse(one)
         second = await two.claim("r1")
-        for write in (one.record(first, done("late")), one.renew(first, 2), one.release(first, 2, "completed")):
+        for write in (one.writer.record(first, done("late")), one.renew(first, 2), one.release(first, 2, "completed")):
             with pytest.raises(Fenced):
                 await write
-        await two.record(second, done("turn1"))
+        await two.writer.record(second, done("turn1"))
         assert [step.path for step in await one.steps("r1")] == ["turn1"]
 
 
 async def test_a_fenced_run_does_not_spoil_the_commit_that_it_shares(connect):
     async with connect() as store:
         cancelled, healthy = await owned(store, "r1"), await owned(store, "r2")
-        await store.record(cancelled, waiting("ask"))
+        await store.writer.record(cancelled, waiting("ask"))
         assert await store.cancel("r1")
-        store.queue(cancelled, done("late"))
-        await store.record(healthy, done("turn1"))
+        store.writer.queue(cancelled, done("late"))
+        await store.writer.record(healthy, done("turn1"))
         assert [step.state for step in await store.steps("r1")] == ["void"]
         assert len(await store.steps("r2")) == 1
 
@@ -178,18 +180,18 @@ async def test_a_fenced_run_does_not_spoil_the_commit_that_it_shares(connect):
 async def test_the_first_answer_wins_and_keeps_the_owner_from_resting(connect):
     async with connect() as one, connect() as two:
         run = await owned(one)
-        await one.record(run, waiting("ask"))
+        await one.writer.record(run, waiting("ask"))
         replies = [[done("ask", output=str(n), usage=Usage(model_calls=1))] for n in range(2)]
         await together(partial(one.answer, "r1", replies[0]), partial(two.answer, "r1", replies[1]))
         assert (await one.step("r1", "0", "ask")).answer == (await one.run("r1")).usage.model_calls == 1
-        assert not await one.rest(run, 0, awaited=["0/ask"], keep_lease=False)
+        assert not await one.mark_idle(run, 0, awaited=["0/ask"], keep_lease=False)
 
 
 async def test_a_run_at_rest_is_claimed_only_after_an_answer(connect):
     async with connect() as store:
         run = await owned(store)
-        await together(*(partial(store.record, run, waiting(path)) for path in ("ask", "stale")))
-        assert await store.rest(run, 3, awaited=["0/ask"], keep_lease=False)
+        await together(*(partial(store.writer.record, run, waiting(path)) for path in ("ask", "stale")))
+        assert await store.mark_idle(run, 3, awaited=["0/ask"], keep_lease=False)
         assert [step.state for step in await store.steps("r1")] == ["waiting", "void"]
         assert await store.claim("r1") is None
         await store.answer("r1", [done("ask")])
@@ -231,7 +233,7 @@ async def test_a_cancelled_task_commits_whole(connect):
 async def test_deleting_a_run_leaves_no_row_of_it(connect):
     async with connect() as store:
         for run_id in ("r1", "r2"):
-            await store.record(await owned(store, run_id), done("turn1", inputs=json.dumps("long " * 100)))
+            await store.writer.record(await owned(store, run_id), done("turn1", inputs=json.dumps("long " * 100)))
         await store.delete("r1")
         for table in ("specs", "steps", "texts"):
             assert [row[0] for row in await store.database.read(f"SELECT run_id FROM {table}")] == ["r2"]
@@ -259,7 +261,7 @@ async def test_a_commit_with_no_reply_is_counted_once(connect, took_effect):
             raise Disconnected
 
         store.database.transaction = cut_off
-        await store.record(run, done("turn1", usage=Usage(model_calls=1)))
+        await store.writer.record(run, done("turn1", usage=Usage(model_calls=1)))
         assert ((await store.run("r1")).usage.model_calls, len(await store.steps("r1"))) == (1, 1)
 
 
@@ -269,10 +271,12 @@ async def test_postgres_is_waited_for_and_heard_again_after_a_restart(postgres):
         run = await owned(one)
         await anyio.to_thread.run_sync(postgres.stop)
         signal = two.signal("unrelated")
-        await together(partial(one.record, run, done("turn1")), partial(anyio.to_thread.run_sync, postgres.start))
+        await together(
+            partial(one.writer.record, run, done("turn1")), partial(anyio.to_thread.run_sync, postgres.start)
+        )
         assert len(await two.steps("r1")) == 1
         lapsed = replace(await two.run("r1"), owned=False)
-        assert Keeper(SimpleNamespace(store=two), None).is_kept(lapsed), "its owner has had no time to renew"
+        assert is_attended_elsewhere(two, lapsed), "its owner has had no time to renew"
         with anyio.fail_after(30):
             await signal.event.wait()
             signal = two.signal("r1")

@@ -44,7 +44,7 @@ def with_runs(action: "Callable[[Runs], Awaitable[Value]]") -> Value:
     """Run an async action with the service open."""
     import anyio
 
-    from roma_server.service.runs import open_runs
+    from roma_server.app import open_runs
 
     async def main() -> Value:
         async with open_runs() as runs:

@@ -105,7 +105,7 @@ def prune(
     cutoff = time.time() - float(match[1]) * _UNITS[match[2] or "d"]
 
     async def action(runs: Runs) -> None:
-        old = await runs.store.runs("ended < ?", cutoff, limit=2**62)
+        old = await runs.store.runs_ended_before(cutoff)
         for run in old:
             if dry_run:
                 say(run.id)

@@ -21,14 +21,14 @@ def add(
     admin: Annotated[bool, typer.Option("--admin", help="May reach everyone's runs, and the metrics.")] = False,
 ) -> None:
     """Make a token and print it, once. From then on the HTTP server wants a token from everyone."""
-    say(with_runs(lambda runs: tokens.add(runs.store.database, name, admin=admin)))
+    say(with_runs(lambda runs: tokens.add(runs.store, name, admin=admin)))
     say(f"Give this to {name}, to send as Authorization: Bearer. It cannot be shown again.", aside=True)
 
 
 @group.command("list")
 def list_tokens(as_json: AsJson = False) -> None:
     """List the names that have or had a token."""
-    found = with_runs(lambda runs: tokens.listed(runs.store.database))
+    found = with_runs(lambda runs: tokens.listed(runs.store))
     if as_json:
         entries = [
             {"name": token.name, "admin": token.admin, "revoked": token.revoked, "created_at": moment(token.created)}
@@ -46,5 +46,5 @@ def list_tokens(as_json: AsJson = False) -> None:
 @group.command()
 def revoke(name: Name) -> None:
     """Stop a token from working, at once and on every server. Its runs are kept."""
-    with_runs(lambda runs: tokens.revoke(runs.store.database, name))
+    with_runs(lambda runs: tokens.revoke(runs.store, name))
     say(f"Revoked the token of {name}.")

@@ -60,7 +60,7 @@ def _finish(
         except BaseException:
             goes_on = f"The workers go on. To stop them: roma-mcp cancel {run_id}"
             stopped = f"Stopped. To resume: roma-mcp solve --run-id {run_id}"
-            say(stopped if runs.keeper.works_here else goes_on, aside=True)
+            say(stopped if runs.runner.works_here else goes_on, aside=True)
             raise
         return await runs.state(await runs.get(OPERATOR, run_id))
 

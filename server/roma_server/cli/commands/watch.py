@@ -30,8 +30,8 @@ def watch(
         if not (sys.stdin.isatty() and sys.stdout.isatty()):
             raise RomaError("watch needs a terminal. In a script, use `roma-mcp trace`.")
         await (screen := WatchApp(runs, run.id if run else None)).run_async()
-        for left in await runs.store.runs("status = 'running' AND idle = 0"):
-            if runs.keeper.is_kept(replace(left, owned=False)):  # This process took it up, with an approval.
+        for left in await runs.store.runs_with_work_left():
+            if runs.runner.is_attended(replace(left, owned=False)):  # This process took it up, with an approval.
                 say(f"Run {left.id} has not ended. To go on: roma-mcp solve --run-id {left.id}", aside=True)
         return screen.return_code or 0
 

@@ -9,8 +9,8 @@ def worker() -> None:
     import anyio
 
     from roma_engine import RomaError
+    from roma_server.app import open_runs
     from roma_server.config import settings
-    from roma_server.service.runs import open_runs
 
     current = settings.load()
     if not current.cluster:

@@ -40,8 +40,10 @@ class RunsScreen(Screen[None]):
         runs, table, rows = self._runs, self.query_one(DataTable), {}
         heading = self.query_one("#summary", Static)
         try:
-            for run in await runs.store.runs("TRUE", limit=MOST_RUNS):
-                rows[run.id] = labels.row(run, await results.summary(runs.store, run, kept=runs.keeper.is_kept(run)))
+            for run in await runs.store.recent_runs(limit=MOST_RUNS):
+                rows[run.id] = labels.row(
+                    run, await results.summary(runs.store, run, kept=runs.runner.is_attended(run))
+                )
         except RomaError as error:
             heading.update(labels.plain(str(error), "red"))
             return
