@@ -10,7 +10,7 @@ import pytest
 
 from roma_engine import RomaError
 from roma_server.app import open_runs
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.identity import tokens
 from tests.harness import cli, inside
 from tests.provider import splitting

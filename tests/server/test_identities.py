@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from roma_engine import RomaError
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.identity import tokens
 from tests.harness import cli, http_server
 from tests.identities import RUNS, bearer, team

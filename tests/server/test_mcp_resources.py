@@ -9,7 +9,7 @@ from mcp.server.subscriptions import ResourcesListChanged, ResourceUpdated
 
 from roma_engine.storage.records import Step
 from roma_server.contract import arguments
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.mcp import resources as mcp_resources
 from roma_server.mcp import subscriptions as mcp_subscriptions
 from tests.harness import connect, http_server, inside, stdio
@@ -105,7 +105,7 @@ async def test_anothers_run_is_not_found(home, mode):
     async with inside(lambda call: None, mode=mode) as host:
         result = await host.solve(goal="mine", subtasks=[writing("a.txt", "private")])
         run = f"roma://runs/{result['run_id']}"
-        with patch("roma_server.mcp.wire.Caller", lambda: BOB):
+        with patch("roma_server.contract.caller.Caller", lambda: BOB):
             assert not [r for r in (await host.client.list_resources()).resources if r.uri.startswith("roma:")]
             for uri in (run, f"{run}/trace", f"{run}/files/a.txt"):
                 with pytest.raises(MCPError, match=r"Run .* was not found"):

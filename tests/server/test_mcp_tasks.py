@@ -7,7 +7,7 @@ from mcp import MCPError, Method, types
 from mcp.client.extension import ClientExtension, ResultClaim
 from pydantic import ConfigDict
 
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.mcp import tasks as mcp_tasks
 from tests.harness import inside
 from tests.provider import splitting
@@ -131,7 +131,7 @@ async def test_a_task_outlives_its_server_and_polling_spends_nothing(home):
 async def test_anothers_task_is_as_absent_as_a_made_up_one(home):
     async with inside(held(anyio.Event()), extensions=[Declaring()]) as host:
         task = await host.solve(goal="job", wait_seconds=0)
-        with patch("roma_server.mcp.wire.Caller", lambda: Caller("bob", admin=False)):
+        with patch("roma_server.contract.caller.Caller", lambda: Caller("bob", admin=False)):
             for verb in ("get", "update", "cancel"):
                 for other in (task, {"taskId": "none"}, {"taskId": "none.0.1"}):
                     with pytest.raises(MCPError, match="was not found") as caught:

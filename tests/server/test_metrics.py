@@ -3,7 +3,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from roma_engine import Reply
 from roma_engine.values.tasks import Usage
 from roma_server.contract import arguments
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from tests.identities import team
 
 

@@ -7,7 +7,7 @@ from roma_engine import Reply, Traits
 from roma_engine.errors import Interruption
 from roma_engine.values.tasks import Usage
 from roma_server.config import settings
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.identity import quotas, tokens
 from tests.identities import RUNS, issuing, team
 from tests.provider import splitting

@@ -10,7 +10,7 @@ from mcp import MCPError
 
 from roma_engine.errors import NotFound
 from roma_server.cli.commands.ui import ui
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.mcp.tools import APP_URI
 from roma_server.viewer import markdown, views
 from tests.harness import inside

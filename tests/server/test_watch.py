@@ -8,7 +8,7 @@ from textual.widgets import TextArea
 from roma_engine import RomaError
 from roma_server.cli.commands.watch import watch
 from roma_server.cli.tui.app import WatchApp
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from tests.harness import COMMAND, cli, environment, inside
 from tests.provider import splitting
 

@@ -1,7 +1,6 @@
 """What each verb takes, on every face. The descriptions are written for a calling model."""
 
 import json
-from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
@@ -31,19 +30,6 @@ Id = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
 Goal = Annotated[str, Field(max_length=LONGEST_GOAL), AfterValidator(_not_blank)]
 Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
 Schema = Annotated[dict[str, Any], AfterValidator(_valid_schema)]
-
-
-@dataclass(frozen=True)
-class Caller:
-    """Who is asking, and what came with the request. The default is the operator, on their own machine."""
-
-    name: str = ""
-    admin: bool = True
-    any_file: bool = False
-    """May name files outside `roots`, as a person at the command line may."""
-    chain_depth: int = 0
-    chain_limits: dict[str, float] = field(default_factory=dict)
-    traceparent: str | None = None
 
 
 class Arguments(Strict):

@@ -18,7 +18,7 @@ from roma_engine.values.tasks import Override
 from roma_server.config import profiles
 from roma_server.config.settings import KINDS, ROLES, Settings
 from roma_server.contract import arguments
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.evaluation.purse import CRUMB
 from roma_server.evaluation.questions import Question
 from roma_server.evaluation.scoring import ASK_FOR_FINAL_LINE

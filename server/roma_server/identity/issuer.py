@@ -12,7 +12,7 @@ import jwt
 
 from roma_engine import RomaError
 from roma_server.config.settings import OAuth, check_secure
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
 FRESH_SECONDS = 300  # How long a key that the issuer has withdrawn may still be honoured.

@@ -12,7 +12,7 @@ from roma_engine.storage.database import Transaction
 from roma_engine.storage.store import Store
 from roma_engine.values.spec import Spec
 from roma_server.config.settings import Quota, Settings
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 
 DAY_SECONDS = 86_400
 SMALLEST_SHARE = 0.01  # Of the cap. A run that is left less would only end at once on its limit.

@@ -8,7 +8,7 @@ from roma_engine import RomaError
 from roma_engine.errors import NotFound, unknown
 from roma_engine.storage.identities import Identity
 from roma_engine.storage.store import Store
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 
 PREFIX = "roma_"
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")  # No colon, which the names of OAuth users have.

@@ -17,7 +17,7 @@ from roma_engine import RomaError
 from roma_engine.history.tree import read_tree
 from roma_engine.storage.workspace import REFERENCES, history
 from roma_engine.text.strings import shorten
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.mcp.wire import caller_of, protocol_errors
 from roma_server.service import state as results
 from roma_server.service import traces

@@ -19,14 +19,15 @@ from roma_engine.errors import explain, unknown
 from roma_engine.storage.records import RunRecord
 from roma_server.config import settings
 from roma_server.contract import arguments
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
+from roma_server.contract.verbs import VERBS
 from roma_server.mcp import app as mcp_app
 from roma_server.mcp import confirm as confirming
 from roma_server.mcp import prompts as mcp_prompts
 from roma_server.mcp import resources as mcp_resources
 from roma_server.mcp import tasks as mcp_tasks
 from roma_server.mcp.subscriptions import Subscriptions, background
-from roma_server.mcp.tools import INSTRUCTIONS, VERBS, tool_list
+from roma_server.mcp.tools import INSTRUCTIONS, tool_list
 from roma_server.mcp.wire import caller_of, tool_result
 from roma_server.service import answers as answering
 from roma_server.service.runs import Progress, Runs
@@ -84,7 +85,7 @@ class RomaServer(MCPServer[Any]):
         if name not in VERBS:
             raise ToolError(unknown("tool", name, VERBS))
         try:
-            given = VERBS[name][0].model_validate(arguments)
+            given = VERBS[name].takes.model_validate(arguments)
             return await self._call(given, caller_of(context.request_context), context)
         except ValidationError as error:
             raise ToolError(f"Wrong arguments for {name}: {explain(error)}") from None

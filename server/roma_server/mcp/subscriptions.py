@@ -13,7 +13,7 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Res
 
 from roma_engine.errors import NotFound, RomaError, StoreError
 from roma_engine.storage.workspace import history
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.mcp.resources import Address
 from roma_server.mcp.tasks import require_declared
 from roma_server.mcp.wire import caller_of, protocol_errors

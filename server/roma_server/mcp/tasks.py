@@ -17,7 +17,7 @@ from mcp.types import MISSING_REQUIRED_CLIENT_CAPABILITY, RequestParams, Result
 from roma_engine.errors import NotFound
 from roma_engine.storage.records import RunRecord
 from roma_server.contract import arguments
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.mcp.confirm import MODERN
 from roma_server.mcp.wire import caller_of, protocol_errors, tool_result
 from roma_server.service import state as results

@@ -3,7 +3,6 @@
 import json
 from collections.abc import AsyncIterator
 from importlib.metadata import version
-from types import SimpleNamespace
 from typing import Annotated, Any, TypeVar
 from urllib.parse import quote
 
@@ -21,9 +20,8 @@ from roma_engine.errors import NotFound, StoreError, explain, unknown
 from roma_engine.text.strings import scrub
 from roma_server.contract import arguments
 from roma_server.contract import results as schemas
-from roma_server.contract.arguments import Caller
-from roma_server.mcp.tools import input_schema
-from roma_server.mcp.wire import caller_of
+from roma_server.contract.caller import Caller, caller_of_request
+from roma_server.contract.verbs import input_schema
 from roma_server.service import changes as events
 from roma_server.service import state as results
 from roma_server.service.runs import Runs, State
@@ -50,7 +48,7 @@ async def _runs(request: Request) -> Runs:
 
 
 async def _caller(request: Request) -> Caller:
-    return caller_of(SimpleNamespace(request=request, meta=None))
+    return caller_of_request(request)
 
 
 Service = Annotated[Runs, Depends(_runs)]

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from roma_engine import RomaError
 from roma_engine.storage.store import Store
 from roma_server.config.settings import Settings, is_loopback
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.identity import tokens
 from roma_server.identity.issuer import BadToken, Issuer
 from roma_server.service.runs import Runs

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 import anyio
 
 from roma_engine.history.tree import Node, read_tree
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.service import state as results
 from roma_server.service import traces
 from roma_server.service.runs import Runs, State

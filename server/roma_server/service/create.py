@@ -31,7 +31,7 @@ from roma_engine.values.tasks import Finding, Override
 from roma_server.config import profiles
 from roma_server.config.settings import KINDS, Settings, home
 from roma_server.contract import arguments
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.identity import quotas
 from roma_server.wiring.services import Wiring
 
@@ -79,6 +79,23 @@ async def start(
         return await _create(
             wiring, settings, workspace, spec, [inputs] if inputs.files else [], caller, given.request_id
         )
+
+
+async def create_run(
+    wiring: Wiring,
+    settings: Settings,
+    caller: Caller,
+    spec: Spec,
+    steps: Sequence[Step] = (),
+    *,
+    request_id: str | None = None,
+) -> str:
+    """Store a run from a ready Spec, within the caller's quota, and return its id. It does not start yet.
+
+    `steps` are already finished, such as an `override` that gives a node its result.
+    """
+    async with _new_workspace(wiring) as workspace:
+        return await _create(wiring, settings, workspace, spec, steps, caller, request_id)
 
 
 async def rerun(wiring: Wiring, settings: Settings, caller: Caller, given: arguments.Rerun, first: RunRecord) -> str:

@@ -9,7 +9,7 @@ from roma_engine import ToolError, Toolkit
 from roma_engine.text.strings import scrub, shorten, size
 from roma_engine.tools.toolbox import qualify
 from roma_server.config import profiles, settings
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.identity import quotas
 from roma_server.service.create import opens_runs
 from roma_server.service.state import LARGEST_RESULT

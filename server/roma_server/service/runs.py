@@ -1,14 +1,16 @@
 """The one service behind every face: MCP, the command line, REST and the viewer."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import anyio
 
 from roma_engine import RomaError, ToolError
 from roma_engine.errors import NotFound
+from roma_engine.history.tree import Node, read_tree
 from roma_engine.models.protocol import Host
 from roma_engine.storage.queries import no_such_run
 from roma_engine.storage.records import RunRecord, Step
@@ -18,7 +20,7 @@ from roma_engine.tools.toolbox import Toolbox
 from roma_engine.values.spec import ROOT
 from roma_server.config import settings
 from roma_server.contract import arguments
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.runner import Runner
 from roma_server.service import answers as answering
 from roma_server.service import create as starting
@@ -100,6 +102,38 @@ class Runs:
             if run.settled or run.id in self.runner.faults or (left := deadline - anyio.current_time()) <= 0:
                 return results.fitted(await self.state(run))
             await signal.wait(min(left, PROGRESS_SECONDS))
+
+    async def recent(self, caller: Caller, limit: int) -> list[RunRecord]:
+        """The caller's runs, newest first. An admin sees everyone's."""
+        return await self.store.recent_runs(caller=None if caller.admin else caller.name, limit=limit)
+
+    async def summary(self, run: RunRecord) -> State:
+        """The run's id, status, progress and usage."""
+        return await results.summary(self.store, run, kept=self.runner.is_attended(run))
+
+    async def tree(self, run: RunRecord) -> dict[str, Node]:
+        """Every node by id, each before its children."""
+        return await read_tree(self.store, run)
+
+    async def edition(self, run: RunRecord) -> object:
+        """A value that differs whenever the run's state or trace does, and is much cheaper to read than either."""
+        steps = await self.store.count_steps(run.id)
+        steady = replace(run, seconds=0, token=0, owned=not run.settled and self.runner.is_attended(run))
+        return steady, steps, await results.count_pending(self.store, run), self.runner.faults.get(run.id)
+
+    async def changes(self, caller: Caller, run_id: str) -> AsyncIterator[RunRecord]:
+        """The run now, and again after each change, until it is final. This never resumes it."""
+        seen = None
+        while True:
+            signal = self.store.signal(run_id)
+            run = await self.get(caller, run_id)
+            edition = await self.edition(run)
+            if edition != seen:
+                seen = edition
+                yield run
+            if run.final:
+                return
+            await signal.wait(PROGRESS_SECONDS)
 
     async def state(self, run: RunRecord) -> State:
         """The result as it stands, with nothing cut."""

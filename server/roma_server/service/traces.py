@@ -12,7 +12,7 @@ from roma_engine.history.tree import Node, read_shape, read_states
 from roma_engine.storage.records import USAGE, RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.text.strings import head, shorten, size
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.service.state import LARGEST_RESULT, summary, usage_of
 
 ROOM = LARGEST_RESULT - 1000  # The rest is for a page's own fields.

@@ -17,7 +17,7 @@ from roma_engine.text.strings import shorten
 from roma_engine.values.spec import ROOT
 from roma_server.config import profiles, settings
 from roma_server.contract import arguments
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.service import traces
 from roma_server.service.runs import Runs, State
 from roma_server.viewer.markdown import elements

@@ -11,7 +11,7 @@ import typer
 from roma_engine import RomaError
 from roma_engine.history.tree import read_tree
 from roma_server.cli.commands import AsJson, RunId, app, with_runs
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.service.runs import Runs
 from roma_server.service.traces import moment, node_entry, step_entry
 from roma_server.terminal import dollars, inert, say

@@ -14,7 +14,7 @@ from roma_engine.errors import explain
 from roma_server.cli.commands import AsJson, RunId, app, with_runs
 from roma_server.config.settings import read_text
 from roma_server.contract import arguments
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.service.runs import Runs
 from roma_server.terminal import live_tree, say, say_json, show
 

@@ -22,7 +22,7 @@ def watch(
     if not find_spec("textual"):
         raise RomaError("watch needs Textual. Install roma-mcp[tui], or use `roma-mcp trace`.")
     from roma_server.cli.tui.app import WatchApp
-    from roma_server.contract.arguments import Caller
+    from roma_server.contract.caller import Caller
     from roma_server.terminal import say
 
     async def action(runs: "Runs") -> int:

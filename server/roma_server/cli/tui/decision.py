@@ -12,7 +12,8 @@ from textual.widgets import Button, Static, TextArea
 from roma_engine import RomaError
 from roma_engine.errors import explain
 from roma_server.cli.tui import labels
-from roma_server.contract.arguments import Approve, Caller
+from roma_server.contract.arguments import Approve
+from roma_server.contract.caller import Caller
 from roma_server.service import answers as answering
 from roma_server.service.runs import Runs
 from roma_server.terminal import describe_approval

@@ -16,7 +16,7 @@ from roma_engine.values.spec import ROOT
 from roma_server.cli.tui import labels
 from roma_server.cli.tui.decision import DecisionDialog
 from roma_server.cli.tui.detail import Detail
-from roma_server.contract.arguments import Caller
+from roma_server.contract.caller import Caller
 from roma_server.service.runs import Runs
 from roma_server.service.watching import edition
 
