@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.server import test_identities, test_metrics, test_quotas
+from tests.server.identity import test_identities, test_quotas
+from tests.server.telemetry import test_metrics
 from tests.team import postgres_server
 
 

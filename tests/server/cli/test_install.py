@@ -226,7 +226,7 @@ def test_import_copies_the_other_servers_and_never_this_one(home, nest):
         {"command": "uvx", "args": ["--from", "git+file:///src/roma-mcp", "x"]},
         {"command": "python", "args": ["-m", "roma_server"]},
         {"command": "docker run -i roma-mcp:latest"},
-        {"command": str(Path(__file__).parents[2] / "scripts" / "run")},
+        {"command": str(Path(__file__).parents[3] / "scripts" / "run")},
         {"url": "http://localhost:8765/mcp"},
     ]
     others = {
