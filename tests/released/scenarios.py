@@ -171,7 +171,7 @@ class Kit(Toolkit):
 
 
 @asynccontextmanager
-async def stage(home, scenario, inner_home=None):
+async def stage(home, scenario, inner_home=None, model=script):
     """The server as a scenario needs it. `host.kit` is its Kit, and `host.decided` lists what `finish` approved."""
     settings = 'toolkits = ["code"]\nroots = ["../inputs"]\n[profiles.cited]\ncitations = true\n'
     servers = {}
@@ -185,7 +185,7 @@ async def stage(home, scenario, inner_home=None):
     inputs.mkdir(exist_ok=True)
     (inputs / "input.txt").write_text("An input file.")
     kit = Kit()
-    async with inside(None if scenario.host_mode else script, toolkits=[kit]) as host:
+    async with inside(None if scenario.host_mode else model, toolkits=[kit]) as host:
         host.kit = kit
         host.decided = []
         yield host
