@@ -1,4 +1,4 @@
-"""The little that a store needs from a database."""
+"""The interface that SQLite and PostgreSQL both give the store."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -34,7 +34,7 @@ class Database(Protocol):
     async def read(self, sql: str, parameters: Row = ()) -> Sequence[Row]: ...
 
     def transaction(self) -> AbstractAsyncContextManager[Transaction]:
-        """Commits or rolls back whole, even if the task is cancelled."""
+        """Commits or rolls back whole, even if the task is cancelled. Refused once the format is a newer release's."""
 
     async def listen(self, changed: Callable[[str | None], None]) -> None:
         """Report, until cancelled, the runs that other processes announce. None means that any may have changed."""

@@ -1,4 +1,4 @@
-"""The two kinds of row, runs and steps, in SQL that SQLite and PostgreSQL both accept."""
+"""The two kinds of record, runs and steps, and how each is stored as a row. The tables are in schema.py."""
 
 import json
 import re
@@ -9,39 +9,11 @@ from typing import Any, Literal
 
 from roma_engine.values.tasks import Usage
 
-VERSION = 1
-UNKNOWN = "unknown:"  # With the call's key, the outcome of a tool call that may or may not have taken effect.
+# The outcome of a tool call that may or may not have taken effect is this prefix, followed by the call's key.
+UNKNOWN = "unknown:"
 FINAL = ("completed", "partial", "failed", "cancelled")
 USAGE = tuple(Usage.model_fields)
-_USAGE_COLUMNS = ", ".join(
-    f"{name} {'DOUBLE PRECISION' if name == 'cost_usd' else 'BIGINT'} NOT NULL DEFAULT 0" for name in USAGE
-)
-
-SCHEMA = (
-    f"""CREATE TABLE runs (
-        id TEXT PRIMARY KEY, caller TEXT NOT NULL, request_id TEXT, goal TEXT NOT NULL,
-        status TEXT NOT NULL DEFAULT 'running', error_code TEXT, error_message TEXT,
-        started DOUBLE PRECISION NOT NULL, ended DOUBLE PRECISION, seconds DOUBLE PRECISION NOT NULL DEFAULT 0,
-        token BIGINT NOT NULL DEFAULT 0, lease_until DOUBLE PRECISION NOT NULL DEFAULT 0,
-        idle BIGINT NOT NULL DEFAULT 0, queued BIGINT NOT NULL DEFAULT 0, answers BIGINT NOT NULL DEFAULT 0,
-        nodes BIGINT NOT NULL DEFAULT 1, done BIGINT NOT NULL DEFAULT 0, {_USAGE_COLUMNS},
-        UNIQUE (caller, request_id))""",
-    "CREATE INDEX runs_by_start ON runs (started, id)",
-    "CREATE INDEX runs_by_caller ON runs (caller, started, id)",
-    "CREATE TABLE specs (run_id TEXT PRIMARY KEY, spec TEXT NOT NULL)",
-    f"""CREATE TABLE steps (
-        run_id TEXT NOT NULL, node_id TEXT NOT NULL, path TEXT NOT NULL, role TEXT NOT NULL, state TEXT NOT NULL,
-        outcome TEXT NOT NULL, model TEXT NOT NULL, started DOUBLE PRECISION NOT NULL, ended DOUBLE PRECISION,
-        nodes BIGINT NOT NULL, answer BIGINT NOT NULL, {_USAGE_COLUMNS},
-        files TEXT NOT NULL, output TEXT NOT NULL, inputs TEXT NOT NULL,
-        PRIMARY KEY (run_id, node_id, path))""",
-    "CREATE INDEX steps_waiting ON steps (run_id, started) WHERE state = 'waiting'",
-    "CREATE INDEX steps_answered ON steps (run_id, answer) WHERE answer > 0",
-    "CREATE INDEX steps_with_files ON steps (run_id, started) WHERE files <> ''",
-    "CREATE TABLE texts (run_id TEXT NOT NULL, digest TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run_id, digest))",
-    "CREATE TABLE tokens (name TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE, admin BIGINT NOT NULL,"
-    " created DOUBLE PRECISION NOT NULL)",
-)
+_NO_USAGE = (0,) * len(USAGE)
 
 RUN_COLUMNS = (
     "id", "caller", "goal", "status", "error_code", "error_message", "started", "ended", "seconds", "token", "idle",
@@ -67,6 +39,7 @@ class RunRecord:
     ended: float | None
     seconds: float
     token: int
+    """The fencing token. It rises when the run is claimed or cancelled, so an earlier owner can no longer write."""
     idle: bool
     """Nothing can advance until someone answers."""
     answers: int
@@ -75,6 +48,7 @@ class RunRecord:
     done: int
     usage: Usage
     owned: bool
+    """Some process holds a lease that has not lapsed."""
     queued: bool = False
     """A cluster's queue holds the run, so a worker will own it."""
     fence: str = "token = ?"
@@ -91,10 +65,12 @@ class RunRecord:
 
     @classmethod
     def of(cls, row: Sequence[Any]) -> "RunRecord":
+        """Read a row that holds RUN_COLUMNS and, last, whether the lease is held."""
         values = dict(zip(RUN_COLUMNS, row, strict=False))
         usage = Usage(**{name: values.pop(name) for name in USAGE})
-        flags = {name: bool(values[name]) for name in ("idle", "queued")}
-        return cls(**{**values, **flags}, usage=usage, owned=bool(row[-1]))
+        for flag in ("idle", "queued"):
+            values[flag] = bool(values[flag])
+        return cls(**values, usage=usage, owned=bool(row[-1]))
 
 
 @dataclass(slots=True)
@@ -125,29 +101,35 @@ class Step:
         return f"{self.node_id}/{self.path}"
 
     def row(self, inputs: str) -> tuple[Any, ...]:
+        """The values of STEP_COLUMNS, with the packed `inputs` in place of the step's own."""
+        amounts = self.usage.__dict__.values() if self.usage else _NO_USAGE
+        files = json.dumps(self.files) if self.files else ""
         return (
             self.node_id, self.path, self.role, self.state, self.outcome, self.model, self.started, self.ended,
-            self.nodes, self.answer, *(self.usage.__dict__.values() if self.usage else _NO_USAGE),
-            json.dumps(self.files) if self.files else "", self.output, inputs,
+            self.nodes, self.answer, *amounts, files, self.output, inputs,
         )  # fmt: skip
 
     @classmethod
     def of(cls, row: Sequence[Any]) -> "Step":
-        *head, files, output, inputs = row
-        amounts = head[-len(USAGE) :]
-        step = cls(*head[: -len(USAGE)])
-        step.usage = Usage(**dict(zip(USAGE, amounts, strict=True))) if any(amounts) else None
-        step.files, step.output, step.inputs = json.loads(files) if files else {}, output, inputs
+        """Read a row that holds STEP_COLUMNS."""
+        *leading, files, output, inputs = row
+        amounts = leading[-len(USAGE) :]
+        step = cls(*leading[: -len(USAGE)])
+        step.output = output
+        step.inputs = inputs
+        if any(amounts):
+            step.usage = Usage(**dict(zip(USAGE, amounts, strict=True)))
+        if files:
+            step.files = json.loads(files)
         return step
 
 
-_NO_USAGE = (0,) * len(USAGE)
-
-# Prompts repeat: instructions, context, earlier turns. Their JSON is cut before each section and message, and a long
-# piece is stored once a run. The mark around its digest is a control character, which JSON text never holds bare.
+# Prompts repeat their instructions, context and earlier turns. So a step's inputs are cut before each section and
+# message, and each long piece is stored once for the run. In its place stands its digest between two marks. The mark is
+# a control character, which JSON always escapes, so it cannot occur in the inputs.
 _MARK = "\x1e"
 _CUTS = re.compile(r'(?=\\n\\n<|\{"role":|\],"tools":)')
-_SHORTEST_SHARED = 200
+_SHORTEST_SHARED = 200  # A shorter piece saves less than its row and digest cost.
 
 
 def pack(inputs: str, texts: dict[str, str]) -> str:
@@ -164,8 +146,12 @@ def pack(inputs: str, texts: dict[str, str]) -> str:
 
 
 def digests(packed: str) -> list[str]:
+    """The digests of the pieces that `pack` moved out."""
     return packed.split(_MARK)[1::2]
 
 
 def unpack(packed: str, texts: Mapping[str, str]) -> str:
-    return "".join(texts[piece] if index % 2 else piece for index, piece in enumerate(packed.split(_MARK)))
+    """Undo `pack`."""
+    pieces = packed.split(_MARK)  # Text and digests alternate.
+    pieces[1::2] = [texts[digest] for digest in pieces[1::2]]
+    return "".join(pieces)

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path, PureWindowsPath
 from typing import Protocol
@@ -13,7 +14,7 @@ from anyio import to_thread
 from roma_engine.errors import StoreError, ToolError
 from roma_engine.storage.records import Step
 
-REFERENCES = ".results"  # Texts that were too long for a prompt.
+REFERENCES = ".results"  # The folder for texts that were too long for a prompt.
 
 
 class Blobs(Protocol):
@@ -27,28 +28,36 @@ class Blobs(Protocol):
 
 
 class LocalBlobs:
+    """Versions on the local disk, as ROOT/RUN/versions/DIGEST."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
 
     async def put(self, run_id: str, digest: str, content: bytes) -> None:
-        if not (path := self._root / run_id / "versions" / digest).exists():
+        path = self._folder(run_id) / digest
+        if not path.exists():
             await to_thread.run_sync(_write, path, content)
 
     async def get(self, run_id: str, digest: str) -> bytes:
-        path = self._root / run_id / "versions" / digest
+        path = self._folder(run_id) / digest
         try:
             return await to_thread.run_sync(path.read_bytes)
         except OSError as error:
             raise StoreError(f"Cannot read {path}: {error.strerror}. Restore the run's folder.") from error
 
     async def delete(self, run_id: str) -> None:
-        await to_thread.run_sync(shutil.rmtree, self._root / run_id / "versions", True)
+        await to_thread.run_sync(_remove_folder, self._folder(run_id))
 
     def digests(self, run_id: str) -> list[str]:
-        return [path.name for path in (self._root / run_id / "versions").glob("[0-9a-f]*")]
+        return [path.name for path in self._folder(run_id).glob("[0-9a-f]*")]
+
+    def _folder(self, run_id: str) -> Path:
+        return self._root / run_id / "versions"
 
 
 class Workspace:
+    """The folder that a run's tools work in."""
+
     def __init__(self, root: Path, run_id: str, blobs: Blobs) -> None:
         self.folder = root.resolve() / run_id / "files"
         self.run_id = run_id
@@ -56,18 +65,18 @@ class Workspace:
 
     def path(self, name: str) -> Path:
         """Where a file is, provided that it is inside the workspace."""
-        try:
+        with suppress(OSError, ValueError):
             path = (self.folder / name).resolve()
-            inside = self.folder in path.parents and (os.name == "nt" or not PureWindowsPath(name).drive)
-            if inside and not path.is_dir() and not any(parent.is_file() for parent in path.parents):
+            has_foreign_drive = os.name != "nt" and PureWindowsPath(name).drive  # Here C:\x would be a file's name.
+            is_inside = self.folder in path.parents and not has_foreign_drive
+            if is_inside and _can_be_file(path):
                 return path
-        except (OSError, ValueError):
-            pass
         raise ToolError(f"{name[:200]!r} cannot name a file in the workspace. Use a relative name such as report.md.")
 
     async def write(self, step: Step, name: str, content: bytes) -> str:
         """Write a file on behalf of a step, and return its normalised name."""
-        path, digest = self.path(name), sha256(content).hexdigest()
+        path = self.path(name)
+        digest = sha256(content).hexdigest()
         await self.blobs.put(self.run_id, digest, content)
         await to_thread.run_sync(_write, path, content)
         name = path.relative_to(self.folder).as_posix()
@@ -76,36 +85,46 @@ class Workspace:
 
     async def delete(self, step: Step, name: str) -> None:
         path = self.path(name)
-        await to_thread.run_sync(path.unlink, True)
+        await to_thread.run_sync(lambda: path.unlink(missing_ok=True))
         step.files[path.relative_to(self.folder).as_posix()] = None
 
     async def restore(self, steps: Iterable[Step]) -> None:
         """Bring the folder up to date with the steps. A file that a person has changed is left alone."""
         for name, versions in history(steps).items():
-            path = self.folder / name
-            present = await to_thread.run_sync(_digest, path)
-            if present != versions[-1] and present in (None, *versions):
-                if versions[-1] is None:
-                    path.unlink(missing_ok=True)
-                else:
-                    content = await self.blobs.get(self.run_id, versions[-1])
-                    if await to_thread.run_sync(_digest, path) == present:  # A leaf may have written meanwhile.
-                        await to_thread.run_sync(_write, path, content)
+            await self._restore_file(self.folder / name, versions)
+
+    async def _restore_file(self, path: Path, versions: list[str | None]) -> None:
+        latest = versions[-1]
+        on_disk = await to_thread.run_sync(_digest, path)
+        is_edited = on_disk is not None and on_disk not in versions
+        if on_disk == latest or is_edited:
+            return
+        if latest is None:
+            path.unlink(missing_ok=True)
+            return
+        content = await self.blobs.get(self.run_id, latest)
+        if await to_thread.run_sync(_digest, path) == on_disk:  # A leaf may have written the file meanwhile.
+            await to_thread.run_sync(_write, path, content)
 
     async def adopt(self, other: "Workspace", steps: Iterable[Step]) -> None:
         """Copy the versions that these steps of another run wrote."""
-        for digest in {digest for step in steps for digest in step.files.values() if digest}:
-            await self.blobs.put(self.run_id, digest, await other.blobs.get(other.run_id, digest))
+        digests: set[str] = set()
+        for step in steps:
+            digests.update(digest for digest in step.files.values() if digest)
+        for digest in digests:
+            content = await other.blobs.get(other.run_id, digest)
+            await self.blobs.put(self.run_id, digest, content)
 
     async def remove(self) -> None:
         await self.blobs.delete(self.run_id)
-        await to_thread.run_sync(shutil.rmtree, self.folder.parent, True)
+        await to_thread.run_sync(_remove_folder, self.folder.parent)
 
 
 def history(steps: Iterable[Step]) -> dict[str, list[str | None]]:
-    """Each file's versions, oldest first."""
+    """Each file's versions as digests, oldest first. None stands for a deletion."""
     versions: dict[str, list[str | None]] = {}
-    for step in sorted((step for step in steps if step.files), key=lambda step: step.ended or step.started):
+    steps_with_files = [step for step in steps if step.files]
+    for step in sorted(steps_with_files, key=lambda step: step.ended or step.started):
         for name, digest in step.files.items():
             versions.setdefault(name, []).append(digest)
     return versions
@@ -118,11 +137,20 @@ def make_private(folder: Path) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
 
 
+def _can_be_file(path: Path) -> bool:
+    return not path.is_dir() and not any(parent.is_file() for parent in path.parents)
+
+
+def _remove_folder(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def _digest(path: Path) -> str | None:
     return sha256(path.read_bytes()).hexdigest() if path.is_file() else None
 
 
 def _write(path: Path, content: bytes) -> None:
+    """Write a private file under another name and rename it, so that no reader sees a part of it."""
     draft = path.with_name(f".{uuid4().hex}")
     try:
         make_private(path.parent)
