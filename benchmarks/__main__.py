@@ -4,7 +4,7 @@ import sys
 
 import anyio
 
-from benchmarks import reliability, waiting, weight
+from benchmarks import citations, reliability, waiting, weight
 
 ALL = {
     benchmark.__name__: benchmark
@@ -12,6 +12,7 @@ ALL = {
         *(waiting.wide, waiting.thousand, waiting.graphs, waiting.four_slots, waiting.rate_limit),
         *(weight.engine, weight.ten_thousand, weight.start_up, weight.history, weight.soak),
         *(reliability.crashes, reliability.verification),
+        citations.hostile_text,
     )
 }
 

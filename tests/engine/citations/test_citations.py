@@ -1,7 +1,6 @@
 """Which brackets are marks, and which citations are faults."""
 
 import json
-import time
 
 import pytest
 
@@ -155,16 +154,3 @@ def test_rows_that_became_a_table_can_be_quoted():
     evidence.add(ToolResult(text="Saved as a table.", sources=SOURCES), ["t.parquet"])
     evidence.add(ToolResult(text=HITS[1]["text"], sources=[Source(uri="workspace:t.parquet")]))
     assert evidence.faults(Result(text=claim, sources=SOURCES)) == []
-
-
-@pytest.mark.parametrize(
-    "unit",
-    [
-        *("[1", "[1]", "1,", "a", "a(", "a[b]", "$a ", "\\(", "\\[", "\\", "«", "‘a’b ", "](", ": ", "> a\n", ". "),
-        *("$$ ", " ", "[^1", "【1】", "[1, p", "<sup>", "http://(", "%C3", "&#1", "-1.", "字", "\n    a"),
-    ],
-)
-def test_hostile_text_takes_linear_time(unit):
-    text, start = unit * 50_000, time.process_time()
-    faults(shifted(f'"a b {text}" [1]\n{text}'), ToolResult(text=text, sources=SOURCES))
-    assert time.process_time() - start < 10
