@@ -20,17 +20,19 @@ from tests.outside import program
 
 PASSWORD = "p@ss/word-of-the-team"
 ENCODED_PASSWORD = "p%40ss%2Fword-of-the-team"
-ACCESS_KEY, SECRET_KEY = "access-key-of-the-team", "secret-key-of-the-team"
+ACCESS_KEY = "access-key-of-the-team"
+SECRET_KEY = "secret-key-of-the-team"
 PATIENCE_SECONDS = 90
 
 
 def free_ports(count):
     with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in listeners]
 
 
 def until(condition, what="a condition"):
-    """The condition's first true value. For what happens in other processes, and so sets no event here."""
+    """Poll the condition, and return its first true value. Use it for other processes, which can set no event here."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (value := condition()):
         assert time.monotonic() < deadline, f"Gave up waiting for {what}."
@@ -40,15 +42,17 @@ def until(condition, what="a condition"):
 
 class PostgresServer:
     def __init__(self, folder, durable):
-        self._folder, self._durable, [self.port] = folder, durable, free_ports(1)
-        # PostgreSQL refuses to run as root.
-        self._as = {"user": "nobody", "cwd": folder} if os.geteuid() == 0 else {}
+        self._folder = folder
+        self._durable = durable
+        [self.port] = free_ports(1)
+        self._run_as = {}
         (folder / "password").write_text(PASSWORD)
-        if self._as:
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            self._run_as = {"user": "nobody", "cwd": folder}
             shutil.chown(folder, "nobody")
         options = ["--username=team", f"--pwfile={folder}/password", "--auth=scram-sha-256", "--encoding=UTF8"]
         command = [Path(program("initdb")).resolve(), *options, "--no-locale", "--no-sync", folder / "data"]
-        subprocess.run(command, check=True, capture_output=True, **self._as)
+        subprocess.run(command, check=True, capture_output=True, **self._run_as)
 
     def url(self, database):
         return f"postgresql://team:{ENCODED_PASSWORD}@127.0.0.1:{self.port}/{database}"
@@ -64,9 +68,11 @@ class PostgresServer:
                 return False
 
         command = [Path(program("postgres")).resolve(), "-D", self._folder / "data", "-h", "127.0.0.1", "-k", ""]
+        command += ["-p", str(self.port)]
+        if not self._durable:
+            command.append("-F")  # No fsync.
         with (self._folder / "log").open("a") as log:
-            options = ["-p", str(self.port), *([] if self._durable else ["-F"])]
-            self.process = subprocess.Popen([*command, *options], stderr=log, **self._as)
+            self.process = subprocess.Popen(command, stderr=log, **self._run_as)
         until(answers, "PostgreSQL")
 
     def stop(self):
@@ -75,7 +81,8 @@ class PostgresServer:
         self.process.wait(PATIENCE_SECONDS)
 
     def new_database(self, options=""):
-        query(self.url("postgres"), f"CREATE DATABASE {(name := f'd{secrets.token_hex(4)}')} {options}")
+        name = f"d{secrets.token_hex(4)}"
+        query(self.url("postgres"), f"CREATE DATABASE {name} {options}")
         return self.url(name)
 
 
@@ -160,25 +167,36 @@ def s3_server():
 
 @contextmanager
 def workers(*homes, **variables):
-    """A worker for each home, all ready. Each process has its `id`, and what it has said since as `lines`."""
-
-    def relay(process):
-        for line in process.stderr:
-            process.lines.append(line)
-            sys.stderr.write(line)
-
+    """A worker for each home, all ready. Each process has its `id`, and the rest of its standard error as `lines`."""
     with ExitStack() as stack:
         processes = []
         for home in homes:
             env = environment(home, **variables)
-            processes.append(subprocess.Popen([*COMMAND, "worker"], env=env, stderr=subprocess.PIPE, text=True))
-            stack.enter_context(processes[-1])
-            stack.callback(processes[-1].kill)
+            process = subprocess.Popen([*COMMAND, "worker"], env=env, stderr=subprocess.PIPE, text=True)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            processes.append(process)
         for process in processes:
-            process.lines = []
-            while not (line := process.stderr.readline()).endswith(" is ready.\n"):
-                process.lines.append(line)
-                assert line, "".join(process.lines)
-            process.id = line.split()[1]
-            threading.Thread(target=relay, args=(process,), daemon=True).start()
+            _wait_until_ready(process)
+            relay = threading.Thread(target=_relay_lines, args=(process,), daemon=True)
+            relay.start()
+            # Callbacks run last first: the kill ends the relay, which must be over before its pipe is closed.
+            stack.callback(relay.join, PATIENCE_SECONDS)
+            stack.callback(process.kill)
         yield processes
+
+
+def _wait_until_ready(worker):
+    worker.lines = []
+    for line in worker.stderr:
+        if line.endswith(" is ready.\n"):
+            worker.id = line.split()[1]
+            return
+        worker.lines.append(line)
+    pytest.fail("The worker ended before it was ready:\n" + "".join(worker.lines))
+
+
+def _relay_lines(worker):
+    for line in worker.stderr:
+        worker.lines.append(line)
+        sys.stderr.write(line)

@@ -3,6 +3,7 @@
 import shutil
 import socket
 import sqlite3
+import sys
 from contextlib import closing
 
 import anyio
@@ -44,7 +45,8 @@ async def test_a_history_is_copied_whole_and_goes_on_in_its_new_place(home, post
         waiting = await host.plan(goal="root")
         trace = await host.get_trace(run_id=finished["run_id"], node_id="0.1")
     token = cli(home, "token", "add", "ci").stdout.split()[0]
-    before, url = tables(home), postgres.new_database()
+    before = tables(home)
+    url = postgres.new_database()
     source = (home / "roma.db").read_bytes()
     with s3_server() as s3:
         monkeypatch.setenv("ROMA_STORAGE_URL", bucket := s3.new_prefix())
@@ -80,8 +82,9 @@ async def test_a_repeat_brings_what_went_on_in_the_source_and_undoes_nothing_in_
     assert dict(query(url, "SELECT id, status FROM roma.runs")) == {ids[0]: "completed", ids[1]: "cancelled"}
 
 
-async def test_migrate_refuses_an_absent_history_and_a_run_in_hand(home, postgres):
-    url, called = postgres.new_database(), anyio.Event()
+async def test_migrate_refuses_an_absent_history_and_a_run_in_progress(home, postgres):
+    url = postgres.new_database()
+    called = anyio.Event()
     assert "There is no history" in cli(home, "migrate", "--to", url).stderr
 
     async def hang(call):
@@ -139,7 +142,8 @@ async def test_a_newer_database_or_another_encoding_is_refused(home, postgres, m
     ],
 )
 async def test_a_setting_names_what_it_lacks(home, monkeypatch, settings, remedy):
-    monkeypatch.setattr("roma_server.wiring.storage.find_spec", lambda name: None)
+    for package in ("psycopg", "obstore", "dbos"):
+        monkeypatch.setitem(sys.modules, package, None)  # Python then takes it for not installed.
     (home / "roma.toml").write_text(settings)
     assert remedy in await refusal()
 
