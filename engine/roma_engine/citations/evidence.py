@@ -172,7 +172,7 @@ def _mark_faults(text: str, sources: Mapping[int, Source]) -> list[str]:
 
 
 def _claims(result: Result) -> str:
-    """The result's settled text. For JSON that is only its values, since JSON's own brackets and quotes cite nothing."""
+    """The result's settled text. For JSON that is only its values, since its own brackets and quotes cite nothing."""
     if result.data is not None:
         with suppress(ValueError):
             strings = _values(json.loads(result.text))
