@@ -209,7 +209,8 @@ def _unescaped(text: str) -> str:
 
     def unescape(escapes: re.Match[str]) -> str:
         escaped_once = re.sub(r"\\+", r"\\", escapes[0])
-        return scrub(json.loads(f'"{escaped_once}"'))
+        unescaped: str = scrub(json.loads(f'"{escaped_once}"'))
+        return unescaped
 
     return _ESCAPES.sub(unescape, text)
 
