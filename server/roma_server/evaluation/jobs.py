@@ -19,7 +19,7 @@ from roma_server.config import profiles
 from roma_server.config.settings import KINDS, ROLES, Settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
-from roma_server.evaluation.purse import CRUMB
+from roma_server.evaluation.budget import CRUMB
 from roma_server.evaluation.questions import Question
 from roma_server.evaluation.scoring import ASK_FOR_FINAL_LINE
 from roma_server.service.runs import Runs

@@ -13,7 +13,7 @@ from roma_engine import RomaError, Usage
 from roma_engine.text.strings import shorten
 from roma_server.evaluation import scoring
 from roma_server.evaluation.jobs import GRADES, Job
-from roma_server.evaluation.running import ARMS, Evaluation, Row
+from roma_server.evaluation.scheduler import ARMS, Evaluation, Row
 from roma_server.service.state import usage_of
 from roma_server.terminal import describe_approval, dollars
 

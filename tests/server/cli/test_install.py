@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from mcp import StdioServerParameters
 from typer.testing import CliRunner
 
-import roma_server.cli.commands.install  # noqa: F401
+import roma_server.cli.commands.setup  # noqa: F401
 from roma_engine import RomaError
 from roma_server.cli.commands import app
 from roma_server.cli.install import jsonc
 from roma_server.cli.install.config import Config
-from roma_server.cli.install.places import place
+from roma_server.cli.install.hosts import place
 from roma_toolkits.mcp_client.config import parse_entry, read_entries
 from tests.harness import cli, connect
 

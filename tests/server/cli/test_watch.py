@@ -6,7 +6,7 @@ import pytest
 from textual.widgets import TextArea
 
 from roma_engine import RomaError
-from roma_server.cli.commands.watch import watch
+from roma_server.cli.commands.look import watch
 from roma_server.cli.tui.app import WatchApp
 from roma_server.contract.caller import Caller
 from tests.harness import COMMAND, cli, environment, inside
@@ -158,7 +158,7 @@ async def test_a_long_result_is_read_on_request(home, monkeypatch):
 def test_the_command_says_what_it_lacks(home, monkeypatch):
     assert "was not found" in cli(home, "watch", "none").stderr
     assert "needs a terminal" in cli(home, "watch").stderr
-    monkeypatch.setattr("roma_server.cli.commands.watch.find_spec", lambda name: None)
+    monkeypatch.setattr("roma_server.cli.commands.look.find_spec", lambda name: None)
     with pytest.raises(RomaError, match=r"roma-mcp\[tui\]"):
         watch()
 

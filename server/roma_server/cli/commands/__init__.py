@@ -55,6 +55,6 @@ def with_runs(action: "Callable[[Runs], Awaitable[Value]]") -> Value:
 
 def run_command() -> None:
     names = [module.name for module in pkgutil.iter_modules(__path__)]
-    for name in sorted(names, key=lambda name: name != "verbs"):
+    for name in sorted(names, key=lambda name: name != "work"):
         importlib.import_module(f"{__name__}.{name}")
     app(prog_name="roma-mcp")

@@ -11,7 +11,7 @@ from typing import Any
 
 from roma_engine import RomaError
 from roma_server.cli.install.config import Config
-from roma_server.cli.install.places import Place
+from roma_server.cli.install.hosts import Place
 from roma_server.config.settings import home
 from roma_toolkits.mcp_client.config import parse_entry, read_entries
 

@@ -11,8 +11,8 @@ import anyio
 from roma_engine import Result
 from roma_engine.values.spec import ROOT
 from roma_server.contract import arguments
+from roma_server.evaluation.budget import CRUMB, Purse
 from roma_server.evaluation.jobs import OPERATOR, Job, Judge, Solver
-from roma_server.evaluation.purse import CRUMB, Purse
 from roma_server.evaluation.questions import Question
 from roma_server.service.runs import Runs, State
 

@@ -23,8 +23,8 @@ def install(
 ) -> None:
     """Add this server to claude-desktop, claude-code, cursor, vscode or codex."""
     from roma_server.cli.install.config import Config
-    from roma_server.cli.install.places import place
-    from roma_server.cli.install.registering import NAME, import_servers, register
+    from roma_server.cli.install.entries import NAME, import_servers, register
+    from roma_server.cli.install.hosts import place
     from roma_server.config.settings import home
 
     if only_print and importing:

@@ -15,7 +15,7 @@ from roma_server.cli.commands import AsJson, app, with_runs
 from roma_server.terminal import say, say_json
 
 if TYPE_CHECKING:
-    from roma_server.evaluation.running import Row
+    from roma_server.evaluation.scheduler import Row
     from roma_server.service.runs import Runs
 
 EXIT_CODES = {"completed": 0, "partial": 3, "needs_input": 4, "interrupted": 5}
@@ -42,7 +42,7 @@ def evaluate(
     from roma_server.evaluation.jobs import Judge, Solver
     from roma_server.evaluation.questions import read_questions
     from roma_server.evaluation.report import as_text, report, write_rows
-    from roma_server.evaluation.running import Evaluation
+    from roma_server.evaluation.scheduler import Evaluation
 
     if max_cost_usd is not None and not math.isfinite(max_cost_usd):
         raise typer.BadParameter("Give --max-cost-usd a number of dollars.")
