@@ -23,12 +23,34 @@ MARKS = {
     "failed": ("✗", "red"),
     "skipped": ("-", "dim"),
 }
+MOST_SOURCES = 30  # That are printed under an answer. --json has them all.
+MOST_GAPS = 20
+MOST_FILES = 20
+LONGEST_TREE_GOAL = 400  # Characters: wider than any terminal.
+REDRAW_FACTOR = 10  # Drawing takes at most one part in this many of the time, so a huge tree is drawn less often.
+NEXT_STEPS = {
+    "needs_approval": "Next: roma-mcp approve {run_id} {pending_id}   (or with --decision revise or reject)",
+    "needs_input": "No model is set, so the run asks you. Next: roma-mcp respond {run_id} {pending_id} 'TEXT'\n"
+    "Or set ROMA_MODEL to a provider/model, then: roma-mcp solve --run-id {run_id}",
+    "interrupted": "To resume: roma-mcp solve --run-id {run_id}",
+    "running": "To go on: roma-mcp solve --run-id {run_id}",
+    "partial": "To redo the gaps: roma-mcp rerun {run_id}",
+}
+# Control characters other than tab and newline, and the marks that reverse the direction of text.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def inert(text: str) -> str:
     """Control characters spelled out, as JSON spells them."""
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def dollars(cost: float | None) -> str:
@@ -54,70 +76,81 @@ def live_tree(store: Store) -> Iterator[Any]:
     from rich.live import Live
     from rich.text import Text
 
-    console, due = Console(stderr=True), 0.0
+    console = Console(stderr=True)
+    next_draw = 0.0
 
     def line(node: Node) -> Text:
-        goal = inert(" ".join(node.goal[:400].split()))
-        parts = "  " * node.id.count("."), MARKS[node.status], (f" {node.id} ", "dim"), goal
-        return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
+        indent = "  " * node.id.count(".")
+        goal = inert(one_line(node.goal[:LONGEST_TREE_GOAL]))
+        return Text.assemble(
+            indent, MARKS[node.status], (f" {node.id} ", "dim"), goal, no_wrap=True, overflow="ellipsis"
+        )
 
     async def draw(run: RunRecord) -> None:
-        nonlocal due
-        if (started := anyio.current_time()) < due and not run.settled:
+        nonlocal next_draw
+        started = anyio.current_time()
+        if started < next_draw and not run.settled:
             return
-        nodes = list((await read_tree(store, run)).values())
-        if len(nodes) > (room := max(console.height - 3, 5)):  # What is at work matters most.
-            shown = {
-                node.id for node in sorted(nodes, key=lambda node: node.status not in ("running", "waiting"))[:room]
-            }
-            nodes = [node for node in nodes if node.id in shown]
-        live.update(Group(*map(line, nodes), Text(f"{run.done} of {run.nodes} nodes done", "dim")), refresh=True)
-        due = started + 10 * (anyio.current_time() - started)  # A huge tree is drawn less often.
+        tree = await read_tree(store, run)
+        lines = [line(node) for node in _nodes_that_fit(list(tree.values()), console.height)]
+        lines.append(Text(f"{run.done} of {run.nodes} nodes done", "dim"))
+        live.update(Group(*lines), refresh=True)
+        next_draw = started + REDRAW_FACTOR * (anyio.current_time() - started)
 
     with Live(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as live:
         yield draw
 
 
+def _nodes_that_fit(nodes: list[Node], height: int) -> list[Node]:
+    """The nodes for a terminal of this height, in their order. Those at work are the last to be left out."""
+    room = max(height - 3, 5)  # The count and the prompt need lines too.
+    active_first = sorted(nodes, key=lambda node: node.status not in ("running", "waiting"))
+    shown = {node.id for node in active_first[:room]}
+    return [node for node in nodes if node.id in shown]
+
+
 def show(state: dict[str, Any]) -> None:
-    run_id, usage = state["run_id"], state["usage"]
+    """Print a run's answer, or what it waits for, to stdout, and the rest of its result to stderr."""
     if state["answer"]:
         say(state["answer"])
     for approval in state["approvals"]:
         say(describe_approval(approval))
     for request in state["requests"]:
         say(f"=== Request {request['id']} ({request['role']}) ===\n{request['prompt']}\n")
-    notes = [f"[{number}] {source['title']} {source['uri']}" for number, source in enumerate(state["sources"][:30], 1)]
-    notes += [f"Gap at {gap['node_id']} ({gap['goal'][:80]}): {gap['reason']}" for gap in state["gaps"][:20]]
-    notes += [f"File: {artifact['path']}" for artifact in state["artifacts"][:20]]
-    notes += [f"Error: {state['error']['message']}"] if state["error"] else []
-    cost = dollars(usage["cost_usd"])
-    spent = f"{usage['model_calls']} model calls, {cost}, {usage['seconds']:.1f} s"
-    verified = {True: f", verified by {state['verified_by']}", False: ", rejected by the verifier"}.get(
-        state["verified"], ""
-    )
-    notes.append(f"Run {run_id}: {state['status']}{verified}. {spent}.")
-    first = (state["approvals"] or state["requests"] or [{"id": ""}])[0]["id"]
-    advice = {
-        "needs_approval": f"Next: roma-mcp approve {run_id} {first}   (or with --decision revise or reject)",
-        "needs_input": f"No model is set, so the run asks you. Next: roma-mcp respond {run_id} {first} 'TEXT'\n"
-        f"Or set ROMA_MODEL to a provider/model, then: roma-mcp solve --run-id {run_id}",
-        "interrupted": f"To resume: roma-mcp solve --run-id {run_id}",
-        "running": f"To go on: roma-mcp solve --run-id {run_id}",
-        "partial": f"To redo the gaps: roma-mcp rerun {run_id}",
-    }
-    say(
-        "\n" + "\n".join([*notes, advice.get(state["status"], f"To see each step: roma-mcp trace {run_id}")]),
-        aside=True,
-    )
+    say("\n".join(["", *_notes(state), _status_line(state), _next_step(state)]), aside=True)
+
+
+def _notes(state: dict[str, Any]) -> Iterator[str]:
+    for number, source in enumerate(state["sources"][:MOST_SOURCES], 1):
+        yield f"[{number}] {source['title']} {source['uri']}"
+    for gap in state["gaps"][:MOST_GAPS]:
+        yield f"Gap at {gap['node_id']} ({gap['goal'][:80]}): {gap['reason']}"
+    for artifact in state["artifacts"][:MOST_FILES]:
+        yield f"File: {artifact['path']}"
+    if state["error"]:
+        yield f"Error: {state['error']['message']}"
+
+
+def _status_line(state: dict[str, Any]) -> str:
+    status = state["status"]
+    if state["verified"]:
+        status += f", verified by {state['verified_by']}"
+    elif state["verified"] is False:
+        status += ", rejected by the verifier"
+    usage = state["usage"]
+    spent = f"{usage['model_calls']} model calls, {dollars(usage['cost_usd'])}, {usage['seconds']:.1f} s"
+    return f"Run {state['run_id']}: {status}. {spent}."
+
+
+def _next_step(state: dict[str, Any]) -> str:
+    pending = state["approvals"] or state["requests"]
+    advice = NEXT_STEPS.get(state["status"], "To see each step: roma-mcp trace {run_id}")
+    return advice.format(run_id=state["run_id"], pending_id=pending[0]["id"] if pending else "")
 
 
 def describe_approval(approval: dict[str, Any]) -> str:
     lines = [f"=== Approval {approval['id']} ({approval['kind']}) ===", approval["goal"]]
-    for subtask in approval.get("subtasks", ()):
-        after = f" (after {', '.join(subtask['depends_on'])})" if subtask["depends_on"] else ""
-        call = f" with {', '.join(subtask['executors'])}" if subtask["executors"] else ""
-        call += f" {json.dumps(subtask['arguments'], ensure_ascii=False)}" if "arguments" in subtask else ""
-        lines.append(f"  {subtask['id']} [{subtask['kind']}] {subtask['goal']}{after}{call}")
+    lines += map(_subtask_line, approval.get("subtasks", ()))
     if "tool" in approval:
         lines.append(f"{approval['tool']} {json.dumps(approval['arguments'], ensure_ascii=False, indent=2)}")
     lines += [approval[key] for key in ("result", "note") if key in approval]
@@ -125,3 +158,14 @@ def describe_approval(approval: dict[str, Any]) -> str:
         cost = "" if estimate.get("cost_usd") is None else f" and ${estimate['cost_usd']:.2f}"
         lines.append(f"About {estimate['model_calls']} model calls{cost}. {estimate['note']}")
     return "\n".join(lines) + "\n"
+
+
+def _subtask_line(subtask: dict[str, Any]) -> str:
+    line = f"  {subtask['id']} [{subtask['kind']}] {subtask['goal']}"
+    if subtask["depends_on"]:
+        line += f" (after {', '.join(subtask['depends_on'])})"
+    if subtask["executors"]:
+        line += f" with {', '.join(subtask['executors'])}"
+    if "arguments" in subtask:
+        line += f" {json.dumps(subtask['arguments'], ensure_ascii=False)}"
+    return line

@@ -2,7 +2,6 @@
 
 from typer.testing import CliRunner
 
-import roma_server.cli.commands.login  # noqa: F401
 from roma_server.cli.commands import app
 from roma_toolkits import mcp_client as servers
 from tests.harness import cli

@@ -10,29 +10,38 @@ COLLECT_EVERY = 50_000
 
 
 def main() -> None:
-    if sys.getfilesystemencoding() == "ascii" and not sys.flags.ignore_environment:
-        # Hosts may start us with no locale, in which no file could have a name such as café.md.
-        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+    _use_utf8()
     gc.set_threshold(COLLECT_EVERY, 3, 3)
+    try:
+        _dispatch()
+    except Exception as caught:
+        from roma_engine.errors import RomaError, first_cause
+        from roma_server.terminal import say
+
+        error = first_cause(caught)
+        if not isinstance(error, RomaError):
+            raise
+        say(f"roma-mcp: {error}", aside=True)
+        sys.exit(1)
+
+
+def _use_utf8() -> None:
+    if sys.getfilesystemencoding() == "ascii" and not sys.flags.ignore_environment:
+        # A host may start us with no locale. Only a restart in UTF-8 mode lets us open a file named café.md.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
-    try:
-        if sys.argv[1:]:
-            from roma_server.cli.commands import run_command
 
-            run_command()
-        else:
-            import anyio
 
-            from roma_server.serve.stdio import serve_stdio
+def _dispatch() -> None:
+    if sys.argv[1:]:
+        from roma_server.cli.commands import run_command
 
-            anyio.run(serve_stdio)
-    except Exception as caught:
-        from roma_engine.errors import RomaError, first_cause
-        from roma_server.terminal import inert
+        run_command()
+    else:
+        import anyio
 
-        if not isinstance(error := first_cause(caught), RomaError):
-            raise
-        print(f"roma-mcp: {inert(str(error))}", file=sys.stderr)
-        sys.exit(1)
+        from roma_server.serve.stdio import serve_stdio
+
+        anyio.run(serve_stdio)

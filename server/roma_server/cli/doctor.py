@@ -3,7 +3,8 @@
 import os
 import secrets
 import tempfile
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
@@ -18,16 +19,19 @@ from roma_engine.models.fallback import WithFallback
 from roma_engine.models.protocol import Host, Message, Model, Request
 from roma_engine.storage.sqlite import Sqlite, open_sqlite
 from roma_engine.storage.store import Store
-from roma_engine.storage.workspace import LocalBlobs, Workspace
+from roma_engine.storage.workspace import Blobs, LocalBlobs, Workspace
 from roma_engine.text.strings import scrub, shorten
 from roma_server.config import profiles, settings
 from roma_server.config.settings import Settings, home
+from roma_server.terminal import counted
 from roma_server.wiring.services import Wiring, check_toolkits
 from roma_server.wiring.storage import open_storage
 
 CHECK_SECONDS = 120  # A local model may have to be loaded first.
 REPLY_TOKENS = 16
+LONGEST_DETAIL = 2000  # Characters.
 Probe = Callable[[], Awaitable[str]]
+"""Tries one part. It returns what it found, or raises what is wrong."""
 
 
 @dataclass
@@ -51,10 +55,26 @@ async def examine() -> list[Check]:
 
 async def _try_all(current: Settings, *, configured: bool) -> list[Check]:
     """Without the operator's settings, what is left to try is the servers, and the default database if it exists."""
-    probes: dict[str, Probe] = {"settings": partial(_settings, current)} if configured else {}
+    probes: dict[str, Probe] = {}
+    if configured:
+        probes["settings"] = partial(_settings, current)
     if configured or os.path.exists(home() / "roma.db"):
         probes["database"] = partial(_database, current)
-    # Wiring wants a store, and the real one may be the very thing that is broken.
+    async with _scratch_wiring(current) as wiring:
+        servers = wiring.toolkits(current, [])
+        if configured:
+            probes |= _model_probes(wiring, current)
+            probes |= _toolkit_probes(wiring, current, servers)
+        hidden = list(current.secrets())
+        for name, server in servers.items():
+            probes[f"server {name}"] = partial(_toolkit, server)
+            hidden += server.secrets
+        return await _run_probes(probes, hidden)
+
+
+@asynccontextmanager
+async def _scratch_wiring(current: Settings) -> AsyncIterator[Wiring]:
+    """Wiring on a temporary store, since the real one may be the very thing that is broken."""
     with tempfile.TemporaryDirectory() as scratch:
         async with (
             open_sqlite(Path(scratch, "roma.db")) as database,
@@ -63,33 +83,34 @@ async def _try_all(current: Settings, *, configured: bool) -> list[Check]:
         ):
             wiring = Wiring(current, store, LocalBlobs(Path(scratch)), connections)
             try:
-                servers = wiring.toolkits(current, [])
-                if configured:
-                    probes |= _model_probes(wiring, current)
-                    shapes = (current, *current.profiles.values())
-                    for name in dict.fromkeys([*(name for shape in shapes for name in shape.toolkits), *current.tools]):
-                        if name not in servers:
-                            probes[f"toolkit {name}"] = partial(_built_toolkit, wiring, current, name)
-                probes |= {f"server {name}": partial(_toolkit, server) for name, server in servers.items()}
-                hidden = [*current.secrets(), *(secret for server in servers.values() for secret in server.secrets)]
-                checks = await _run(probes, hidden)
+                yield wiring
             finally:
                 await wiring.aclose()
                 connections.cancel_scope.cancel()
-    return checks
 
 
-async def _run(probes: dict[str, Probe], hidden: list[str]) -> list[Check]:
+def _toolkit_probes(wiring: Wiring, current: Settings, servers: Mapping[str, Toolkit]) -> dict[str, Probe]:
+    """One for each toolkit that the settings or a profile name."""
+    names = list(current.toolkits)
+    for profile in current.profiles.values():
+        names += profile.toolkits
+    names += current.tools
+    return {f"toolkit {name}": partial(_built_toolkit, wiring, current, name) for name in names if name not in servers}
+
+
+async def _run_probes(probes: dict[str, Probe], hidden: list[str]) -> list[Check]:
     late = f"No answer came within {CHECK_SECONDS} s. Check that it is running, and its address or command."
     checks = {name: Check(name, "failed", late) for name in probes}
 
     async def attempt(check: Check) -> None:
         try:
-            check.detail, check.status = await probes[check.name](), "ok"
+            check.detail = await probes[check.name]()
+            check.status = "ok"
         except Exception as caught:  # Whatever goes wrong is the finding.
-            expected = isinstance(error := first_cause(caught), RomaError | ToolError | Interruption)
+            error = first_cause(caught)
+            expected = isinstance(error, RomaError | ToolError | Interruption)
             check.detail = str(error) if expected else f"{type(error).__name__}: {error}"
-        check.detail = shorten(scrub(check.detail, hidden), 2000)
+        check.detail = shorten(scrub(check.detail, hidden), LONGEST_DETAIL)
 
     with anyio.move_on_after(CHECK_SECONDS):
         async with anyio.create_task_group() as tasks:
@@ -111,21 +132,30 @@ async def _settings(current: Settings) -> str:
 
 async def _database(current: Settings) -> str:
     async with open_storage(current) as (store, blobs):
-        local = isinstance(store.database, Sqlite)
-        place = str(home() / "roma.db") if local else "PostgreSQL"
-        if local and (fault := await store.sqlite_damage()):
-            raise StoreError(f"{place} is damaged ({fault}). Restore a backup, or move it aside to start afresh.")
+        if isinstance(store.database, Sqlite):
+            path = home() / "roma.db"
+            if fault := await store.sqlite_damage():
+                raise StoreError(f"{path} is damaged ({fault}). Restore a backup, or move it aside to start afresh.")
+            finding = f"{path} is intact"
+        else:
+            finding = "PostgreSQL answers"
         await store.check_writable()
         runs = await store.count_runs()
-        trial, content = f"doctor-{secrets.token_hex(4)}", b"A file that roma-mcp doctor wrote."
-        await blobs.put(trial, digest := sha256(content).hexdigest(), content)
-        await blobs.get(trial, digest)
-        await Workspace(home() / "runs", trial, blobs).remove()
-    return f"{place} {'is intact' if local else 'answers'}, with {_count(runs, 'run')}. Files can be stored."
+        await _store_a_file(blobs)
+    return f"{finding}, with {counted(runs, 'run')}. Files can be stored."
+
+
+async def _store_a_file(blobs: Blobs) -> None:
+    run_id = f"doctor-{secrets.token_hex(4)}"
+    content = b"A file that roma-mcp doctor wrote."
+    digest = sha256(content).hexdigest()
+    await blobs.put(run_id, digest, content)
+    await blobs.get(run_id, digest)
+    await Workspace(home() / "runs", run_id, blobs).remove()
 
 
 def _model_probes(wiring: Wiring, current: Settings) -> dict[str, Probe]:
-    """One for each distinct model, under the first role that uses it. A fallback must not hide a fault, or have one."""
+    """One for each distinct model, under the first role that uses it. A model and its fallback are tried apart."""
     models: dict[object, tuple[str, Model | Host]] = {}
     for profile in (None, *current.profiles):
         for role, model in wiring.models(profiles.apply(current, profile)).items():
@@ -134,7 +164,8 @@ def _model_probes(wiring: Wiring, current: Settings) -> dict[str, Probe]:
                 models.setdefault(model._first, (role, model._first))
                 models.setdefault(model._second, (f"{role} fallback", model._second))
             else:
-                models.setdefault(Host if isinstance(model, Host) else model, (role, model))
+                key = Host if isinstance(model, Host) else model  # Every role's Host is the same host.
+                models.setdefault(key, (role, model))
     return {f"model {role}": partial(_model, model) for role, model in models.values()}
 
 
@@ -154,8 +185,10 @@ async def _model(model: Model | Host) -> str:
     except Failure as failure:
         remedy = "Check its table under [models] in roma.toml, or try again later"
         raise RomaError(f"{str(failure).rstrip('. :')}. {remedy}.") from None
-    unpriced = "" if priced else " Its price is unknown, so max_cost_usd cannot bind it."
-    return f"{model.name} answered in {anyio.current_time() - started:.1f} s.{unpriced}"
+    finding = f"{model.name} answered in {anyio.current_time() - started:.1f} s."
+    if not priced:
+        finding += " Its price is unknown, so max_cost_usd cannot bind it."
+    return finding
 
 
 async def _built_toolkit(wiring: Wiring, current: Settings, name: str) -> str:
@@ -165,8 +198,5 @@ async def _built_toolkit(wiring: Wiring, current: Settings, name: str) -> str:
 
 
 async def _toolkit(toolkit: Toolkit) -> str:
-    return f"{_count(len(await toolkit.tools()), 'tool')}."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    tools = await toolkit.tools()
+    return f"{counted(len(tools), 'tool')}."

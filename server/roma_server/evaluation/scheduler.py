@@ -31,6 +31,10 @@ class Row:
     judging: Job | None = None
     verdict: str | None = None
 
+    @property
+    def jobs(self) -> list[Job]:
+        return [self.solving, self.judging] if self.judging else [self.solving]
+
 
 class Evaluation:
     def __init__(

@@ -13,12 +13,11 @@ from hypothesis import strategies as st
 from mcp import StdioServerParameters
 from typer.testing import CliRunner
 
-import roma_server.cli.commands.setup  # noqa: F401
 from roma_engine import RomaError
 from roma_server.cli.commands import app
 from roma_server.cli.install import jsonc
 from roma_server.cli.install.config import Config
-from roma_server.cli.install.hosts import place
+from roma_server.cli.install.hosts import find_host
 from roma_toolkits.mcp_client.config import parse_entry, read_entries
 from tests.harness import cli, connect
 
@@ -43,7 +42,7 @@ def user(tmp_path, home, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path / "user"))
-    assert all(place(host).path.is_relative_to(tmp_path) for host in HOSTS)
+    assert all(find_host(host).path.is_relative_to(tmp_path) for host in HOSTS)
     return tmp_path / "user"
 
 
@@ -54,14 +53,14 @@ def install(*arguments):
 
 
 def existing(host, content):
-    (path := place(host).path).parent.mkdir(parents=True, exist_ok=True)
+    (path := find_host(host).path).parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return path
 
 
 def servers(host, text=None):
-    where = place(host)
-    return (tomllib if where.toml else json5).loads(text or where.path.read_text("utf-8"))[where.key]
+    where = find_host(host)
+    return (tomllib if where.toml else json5).loads(text or where.path.read_text("utf-8"))[where.servers_key]
 
 
 def is_within(before, after):
@@ -75,7 +74,7 @@ def is_within(before, after):
     [("darwin", "Library/Application Support"), ("win32", "AppData/Roaming"), ("linux", ".config")],
 )
 def test_each_host_has_its_file_on_each_platform(user, platform, applications):
-    assert [place(host, platform).path.relative_to(user).as_posix() for host in HOSTS] == [
+    assert [find_host(host, platform).path.relative_to(user).as_posix() for host in HOSTS] == [
         f"{applications}/Claude/claude_desktop_config.json",
         ".claude.json",
         ".cursor/mcp.json",
@@ -93,9 +92,9 @@ def test_folders_that_the_user_or_windows_moved_are_followed(user, monkeypatch):
     }
     for name, host in moved.items():
         monkeypatch.setenv(name, str(user / name))
-        assert place(host, "win32" if name == "APPDATA" else "linux").path.is_relative_to(user / name)
+        assert find_host(host, "win32" if name == "APPDATA" else "linux").path.is_relative_to(user / name)
     (packaged := user / "AppData/Local/Packages/Claude_abc/LocalCache/Roaming/Claude").mkdir(parents=True)
-    assert place("claude-desktop", "win32").path.parent == packaged
+    assert find_host("claude-desktop", "win32").path.parent == packaged
 
 
 @pytest.mark.parametrize("host", HOSTS)
@@ -103,7 +102,7 @@ def test_print_shows_what_a_first_install_writes_and_a_second_changes_nothing(ho
     printed = install(host, "--print").stdout
     assert not user.exists()
     assert "Restart" in install(host).stdout
-    path, entry = place(host).path, servers(host)["roma"]
+    path, entry = find_host(host).path, servers(host)["roma"]
     assert path.read_text() == printed
     assert os.path.isabs(entry["command"]) and entry["env"] == {"ROMA_HOME": str(home.resolve())}
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
@@ -183,7 +182,7 @@ def test_a_linked_file_stays_linked_with_its_permissions(tmp_path):
     (link := tmp_path / "link.json").symlink_to(real)
     install("cursor", "--config", str(link))
     assert link.is_symlink() and "roma" in real.read_text() and stat.S_IMODE(real.stat().st_mode) == 0o640
-    assert not place("cursor").path.exists()
+    assert not find_host("cursor").path.exists()
 
 
 @pytest.mark.parametrize(
@@ -263,7 +262,7 @@ def test_a_broken_mcp_json_stops_an_import_before_anything_is_written(home):
     (home / "mcp.json").write_text("{")
     with pytest.raises(RomaError, match="not valid JSON"):
         install("cursor", "--import-servers")
-    assert not place("cursor").path.exists()
+    assert not find_host("cursor").path.exists()
 
 
 TRICKY = st.text('ab/*"\\{}[],: é\n', max_size=5)

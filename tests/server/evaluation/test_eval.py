@@ -10,8 +10,6 @@ from typer.testing import CliRunner
 from roma_engine import Reply, RomaError, Traits, Usage
 from roma_engine.errors import Failure, Interruption
 from roma_server.cli.commands import app
-from roma_server.cli.commands import evaluate as _eval  # noqa: F401
-from roma_server.cli.commands import work as _verbs  # noqa: F401
 from roma_server.wiring.services import Wiring
 from tests.harness import cli, scripted
 from tests.provider import error, plan, provider

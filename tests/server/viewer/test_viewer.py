@@ -9,7 +9,7 @@ import pytest
 from mcp import MCPError
 
 from roma_engine.errors import NotFound
-from roma_server.cli.commands.ui import ui
+from roma_server.cli.commands.look import ui
 from roma_server.contract.caller import Caller
 from roma_server.mcp.tools import APP_URI
 from roma_server.viewer import markdown, views

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from roma_engine import RomaError
-from roma_server.cli.commands import AsJson, app, with_runs
+from roma_server.cli.commands.common import AsJson, exit_code, with_runs
 from roma_server.terminal import say, say_json
 
 if TYPE_CHECKING:
     from roma_server.evaluation.scheduler import Row
     from roma_server.service.runs import Runs
 
-EXIT_CODES = {"completed": 0, "partial": 3, "needs_input": 4, "interrupted": 5}
+commands = typer.Typer()
 
 
-@app.command("eval", rich_help_panel="Work")
+@commands.command("eval", rich_help_panel="Work")
 def evaluate(
     file: Annotated[Path, typer.Argument(help="Questions and gold answers: CSV, TSV, JSON Lines or Parquet.")],
     profile: Annotated[str | None, typer.Option(help="search, or one of your own.")] = None,
@@ -46,10 +46,13 @@ def evaluate(
 
     if max_cost_usd is not None and not math.isfinite(max_cost_usd):
         raise typer.BadParameter("Give --max-cost-usd a number of dollars.")
-    current, questions = settings.load(), read_questions(file)[:limit]
+    current = settings.load()
+    questions = read_questions(file)[:limit]
     if output:
         _check_output(output, file)
-    _check_out_of_reach([file, output] if output else [file], current.roots)
+    _check_out_of_reach(file, current.roots)
+    if output:
+        _check_out_of_reach(output, current.roots)
 
     async def action(runs: "Runs") -> dict[str, Any]:
         solver = Solver(runs, current, profile, trial)
@@ -68,14 +71,17 @@ def evaluate(
         return report(evaluation)
 
     found = with_runs(action)
-    say_json(found) if as_json else say(as_text(found, with_rows=not output))
+    if as_json:
+        say_json(found)
+    else:
+        say(as_text(found, with_rows=not output))
     if output:
         write_rows(output, found["rows"])
-    raise typer.Exit(EXIT_CODES[found["status"]])
+    raise typer.Exit(exit_code(found["status"]))
 
 
 def _check_output(output: Path, file: Path) -> None:
-    """Before anything is spent."""
+    """Refuse a file that could not be written, before anything is spent."""
     if output.suffix.lower() not in (".csv", ".jsonl"):
         raise typer.BadParameter("Give --output a name that ends in .csv or .jsonl.")
     if output.exists() and output.samefile(file):
@@ -84,9 +90,9 @@ def _check_output(output: Path, file: Path) -> None:
         raise RomaError(f"Cannot write {output}. Name a file in a folder that exists and that you may write to.")
 
 
-def _check_out_of_reach(paths: Sequence[Path], roots: Sequence[Path]) -> None:
-    for path in paths:
-        if root := next((root for root in roots if path.resolve().is_relative_to(root)), None):
+def _check_out_of_reach(path: Path, roots: Sequence[Path]) -> None:
+    for root in roots:
+        if path.resolve().is_relative_to(root):
             raise RomaError(
                 f"{path} is inside the root {root}, where the solver could read the gold answers. "
                 "Move it out, or narrow roots in roma.toml."
@@ -103,11 +109,13 @@ def _progress(total: int) -> Iterator[Callable[["Row"], None]]:
 
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     bar = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-    task, spent, warned = bar.add_task("Starting", total=total), 0.0, False
+    task = bar.add_task("Starting", total=total)
+    spent = 0.0
+    warned = False
 
     def advance(row: "Row") -> None:
         nonlocal spent, warned
-        runs = [run for job in (row.solving, row.judging) if job for run in job.runs]
+        runs = [run for job in row.jobs for run in job.runs]
         if not warned and any(run.usage.unpriced_calls for run in runs):
             warned = True
             say(UNPRICED, aside=True)

@@ -5,10 +5,12 @@ from typing import Annotated
 import anyio
 import typer
 
-from roma_server.cli.commands import app
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8765
+commands = typer.Typer()
 
 
-@app.command(rich_help_panel="Serve")
+@commands.command(rich_help_panel="Serve")
 def serve(
     http: Annotated[bool, typer.Option("--http", help="In place of stdio: MCP at /mcp, REST and the viewer.")] = False,
     host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1. Any other address needs a token.")] = None,
@@ -18,7 +20,7 @@ def serve(
     if http:
         from roma_server.serve.http import serve_http
 
-        anyio.run(serve_http, host or "127.0.0.1", 8765 if port is None else port)
+        anyio.run(serve_http, host or DEFAULT_HOST, DEFAULT_PORT if port is None else port)
     elif host or port is not None:
         raise typer.BadParameter("--host and --port go with --http.")
     else:

@@ -1,18 +1,49 @@
-"""Adding this server to a host."""
+"""Setting up: adding this server to a host, signing in to other servers, and finding what is wrong."""
 
 import sys
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
+import anyio
 import typer
 
-from roma_server.cli.commands import app
-from roma_server.terminal import say
+from roma_server.cli.commands.common import AsJson
+from roma_server.config.settings import home
+from roma_server.terminal import say, say_json
+
+if TYPE_CHECKING:
+    from roma_server.cli.doctor import Check
+    from roma_server.cli.install.config import Config
 
 HostName = Literal["claude-desktop", "claude-code", "cursor", "vscode", "codex"]
+PANEL = "Set up"
+commands = typer.Typer()
 
 
-@app.command(rich_help_panel="Set up")
+@commands.command(rich_help_panel=PANEL)
+def doctor(as_json: AsJson = False) -> None:
+    """Check the settings, database, models, toolkits and servers, and say how to mend what fails."""
+    from roma_server.cli.doctor import examine
+
+    checks = anyio.run(examine)
+    failed = sum(check.status == "failed" for check in checks)
+    if as_json:
+        say_json({"ok": not failed, "checks": [asdict(check) for check in checks]})
+    else:
+        for check in checks:
+            say(_check_text(check))
+        say(f"\n{failed} of {len(checks)} checks failed." if failed else "\nAll is well.")
+    raise typer.Exit(1 if failed else 0)
+
+
+def _check_text(check: "Check") -> str:
+    status = "FAILED" if check.status == "failed" else check.status
+    text = f"{status:<8}{check.name}: {check.detail}"
+    return text.replace("\n", "\n" + " " * 10)  # Further lines hang under the name.
+
+
+@commands.command(rich_help_panel=PANEL)
 def install(
     host: Annotated[HostName, typer.Argument(metavar="HOST", case_sensitive=False, help="The host to add it to.")],
     only_print: Annotated[bool, typer.Option("--print", help="Print the entry, and change no file.")] = False,
@@ -24,27 +55,53 @@ def install(
     """Add this server to claude-desktop, claude-code, cursor, vscode or codex."""
     from roma_server.cli.install.config import Config
     from roma_server.cli.install.entries import NAME, import_servers, register
-    from roma_server.cli.install.hosts import place
-    from roma_server.config.settings import home
+    from roma_server.cli.install.hosts import find_host
 
     if only_print and importing:
         raise typer.BadParameter("--print changes no file, so it does not go with --import-servers.")
-    where = place(host)
-    theirs = Config(config.expanduser().absolute() if config else where.path, toml=where.toml, blank=only_print)
-    register(theirs, where)
-    if any(part.startswith("archive-v") for part in Path(sys.prefix).parts):
+    host_settings = find_host(host)
+    path = config.expanduser().absolute() if config else host_settings.path
+    host_config = Config(path, toml=host_settings.toml, blank=only_print)
+    register(host_config, host_settings)
+    if _runs_from_uv_cache():
         say("This copy is in uv's cache, which may be cleared. For one that lasts, use `uv tool install`.", aside=True)
     if only_print:
-        say(f"Merge this into {theirs.path}:", aside=True)
-        say(theirs.text.strip())
+        say(f"Merge this into {path}:", aside=True)
+        say(host_config.text.strip())
         return
-    ours = Config(home() / "mcp.json") if importing else None
-    notes = list(import_servers(theirs, where, ours)) or [f"{where.title} has no other servers."] if ours else []
-    for file in filter(None, (theirs, ours)):
-        backup = file.save()
-        if file.changed:
-            say(f"Wrote {file.path}." + (f" The file as it was is {backup}." if backup else ""))
-    for note in notes:
-        say(note)
-    restart = f"Restart {where.title} to use the server {NAME!r}."
-    say(restart if theirs.changed else f"{theirs.path} already starts this server.")
+
+    if importing:
+        # Both files are edited before either is saved, so that a fault in one leaves both alone.
+        our_config = Config(home() / "mcp.json")
+        notes = list(import_servers(host_config, host_settings, our_config))
+        _save(host_config)
+        _save(our_config)
+        say("\n".join(notes) or f"{host_settings.title} has no other servers.")
+    else:
+        _save(host_config)
+
+    if host_config.changed:
+        say(f"Restart {host_settings.title} to use the server {NAME!r}.")
+    else:
+        say(f"{path} already starts this server.")
+
+
+def _runs_from_uv_cache() -> bool:
+    return any(part.startswith("archive-v") for part in Path(sys.prefix).parts)
+
+
+def _save(config: "Config") -> None:
+    backup = config.save()
+    if backup:
+        say(f"Wrote {config.path}. The file as it was is {backup}.")
+    elif config.changed:
+        say(f"Wrote {config.path}.")
+
+
+@commands.command(rich_help_panel=PANEL)
+def login(server: Annotated[str, typer.Argument(metavar="SERVER", help="Its name in mcp.json.")]) -> None:
+    """Sign in to a remote MCP server with OAuth, so that runs can use it."""
+    from roma_toolkits import mcp_client
+
+    anyio.run(mcp_client.login, home(), server, lambda line: say(line, aside=True))
+    say(f"Logged in to {server}.")

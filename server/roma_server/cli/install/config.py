@@ -22,6 +22,8 @@ from roma_toolkits.formats.jsonc import loads
 
 LARGEST_JSON = 100_000_000  # Bytes. Claude Code keeps its history in the same file.
 LARGEST_TOML = 1_000_000
+_BOM = "\ufeff"
+_ENCODING_BY_FIRST_BYTES = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be", b"\xef\xbb": "utf-8"}
 _BY_HAND = "The file was left as it is. To add the entry by hand, see it with --print."
 
 
@@ -29,14 +31,17 @@ class Config:
     """`values` is the file's meaning, with what has been assigned. Nothing is written before `save`."""
 
     def __init__(self, path: Path, *, toml: bool = False, blank: bool = False) -> None:
-        self.path, self._toml = path, toml
+        """`blank` starts from an empty text, whatever the file holds."""
+        self.path = path
+        self.changed = False
+        self._toml = toml
         self._original = None if blank else self._read()
         self._encoding, text = self._decode(self._original or b"")
         newlines = set(re.findall(r"\r\n?|\n", text))
         self._newline = newlines.pop() if len(newlines) == 1 else "\n"  # A mixture stays as it is.
         text = text.replace(self._newline, "\n")
-        self._mark = "\ufeff" if text.startswith("\ufeff") else ""
-        self.text, self.changed = text.removeprefix("\ufeff"), False
+        self._bom = _BOM if text.startswith(_BOM) else ""
+        self.text = text.removeprefix(_BOM)
         try:
             self.values = self._parse(self.text)
         except (ValueError, RecursionError) as error:
@@ -51,18 +56,23 @@ class Config:
         """The object at the end of these keys, or an empty one if there is none."""
         found: dict[str, Any] = self.values
         for key in keys:
-            if not isinstance(found := found.get(key) or {}, dict):
+            found = found.get(key) or {}
+            if not isinstance(found, dict):
                 raise RomaError(f"{key} in {self.path} must hold names with their values. {_BY_HAND}")
         return found
 
     def assign(self, keys: Sequence[str], value: Any) -> None:
+        """Edit the text. The edit is kept only if, parsed again, it differs in this value alone."""
         if self.table(*keys[:-1]).get(keys[-1]) == value:
             return
-        meant = _with(self.values, keys, value)
+        expected = _with_value(self.values, keys, value)
+        edit = _assign_toml if self._toml else jsonc.assign
         with suppress(ValueError, TypeError, TOMLKitError):
-            text = (_assign_toml if self._toml else jsonc.assign)(self.text, keys, value)
-            if self._parse(text) == meant:
-                self.text, self.values, self.changed = text, meant, True
+            text = edit(self.text, keys, value)
+            if self._parse(text) == expected:
+                self.text = text
+                self.values = expected
+                self.changed = True
                 return
         raise RomaError(f"{self.path} is laid out in a way that cannot be changed safely. {_BY_HAND}")
 
@@ -70,7 +80,7 @@ class Config:
         """Replace the file in one step, keeping a link to it and its permissions. Returns the backup, if one is due."""
         if not self.changed:
             return None
-        content = (self._mark + self.text.replace("\n", self._newline)).encode(self._encoding)
+        content = (self._bom + self.text.replace("\n", self._newline)).encode(self._encoding)
         target = self.path.resolve()
         if self._read() != self._original:
             raise RomaError(f"Another program has just changed {self.path}. Quit the host, then try again.")
@@ -80,7 +90,8 @@ class Config:
             target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             backup = None if self._original is None else self._back_up(self._original)
             with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-                _create(draft := Path(folder, target.name), content)
+                draft = Path(folder, target.name)
+                _create(draft, content)
                 if backup:
                     shutil.copymode(target, draft)
                 draft.replace(target)
@@ -90,8 +101,11 @@ class Config:
 
     def _back_up(self, content: bytes) -> Path:
         stem = f"{self.path}.{time.strftime('%Y%m%d-%H%M%S')}"
-        names = (Path(f"{stem}{f'-{number}' if number else ''}.bak") for number in count())
-        _create(backup := next(name for name in names if not os.path.lexists(name)), content)
+        backup = Path(f"{stem}.bak")
+        numbers = count(1)
+        while os.path.lexists(backup):
+            backup = Path(f"{stem}-{next(numbers)}.bak")
+        _create(backup, content)
         return backup
 
     def _read(self) -> bytes | None:
@@ -109,8 +123,9 @@ class Config:
 
     def _decode(self, content: bytes) -> tuple[str, str]:
         """An encoding that gives the same bytes back, byte order mark included, and the text."""
-        marked = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be", b"\xef\xbb": "utf-8"}.get(content[:2])
-        for encoding in [marked] if marked else [json.detect_encoding(content), "cp1252"]:
+        marked = _ENCODING_BY_FIRST_BYTES.get(content[:2])
+        candidates = [marked] if marked else [json.detect_encoding(content), "cp1252"]
+        for encoding in candidates:
             with suppress(UnicodeDecodeError):
                 return encoding, content.decode(encoding)
         raise RomaError(f"{self.path} is not text that can be read. Save it as UTF-8. {_BY_HAND}")
@@ -119,17 +134,22 @@ class Config:
         return tomllib.loads(text) if self._toml else loads(text)
 
 
-def _with(table: dict[str, Any], keys: Sequence[str], value: Any) -> dict[str, Any]:
-    return table | {keys[0]: _with(table.get(keys[0]) or {}, keys[1:], value) if keys[1:] else value}
+def _with_value(table: dict[str, Any], keys: Sequence[str], value: Any) -> dict[str, Any]:
+    """A copy of the table with the value at the end of these keys."""
+    key, *inner_keys = keys
+    if inner_keys:
+        value = _with_value(table.get(key) or {}, inner_keys, value)
+    return table | {key: value}
 
 
 def _assign_toml(text: str, keys: Sequence[str], value: Any) -> str:
-    table: Any
-    document = table = tomlkit.parse(text)
-    while keys[1:] and keys[0] in table:
-        table, keys = table[keys[0]], keys[1:]
-    table.update(_with({}, keys, value))
-    return re.sub(r"\n*\Z", "\n", document.as_string(), count=1)
+    document = tomlkit.parse(text)
+    table: Any = document
+    while len(keys) > 1 and keys[0] in table:
+        table = table[keys[0]]
+        keys = keys[1:]
+    table.update(_with_value({}, keys, value))
+    return document.as_string().rstrip("\n") + "\n"
 
 
 def _create(path: Path, content: bytes) -> None:

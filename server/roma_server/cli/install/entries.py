@@ -5,21 +5,22 @@ import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from roma_engine import RomaError
 from roma_server.cli.install.config import Config
-from roma_server.cli.install.hosts import Place
+from roma_server.cli.install.hosts import HostSettings
 from roma_server.config.settings import home
 from roma_toolkits.mcp_client.config import parse_entry, read_entries
 
 NAME = "roma"
 _OUR_WORD = re.compile(
     r"(.*[/\\](bin|Scripts)[/\\])?roma[-_](mcp|server)(\.\w+|[\[@=:].*)?"  # A program, package, module or image.
-    r"|git\+.*/roma-mcp\b.*|.*roma_mcp-[^/\\]*\.whl"
-    r"|https?://(localhost|127\.0\.0\.1|\[::1\]):8765/mcp/?",
+    r"|git\+.*/roma-mcp\b.*"  # A repository.
+    r"|.*roma_mcp-[^/\\]*\.whl"  # A wheel.
+    r"|https?://(localhost|127\.0\.0\.1|\[::1\]):8765/mcp/?",  # Our default HTTP address.
     re.IGNORECASE,
 )
 _CODEX_KEYS = {
@@ -31,29 +32,32 @@ _CODEX_KEYS = {
 }
 
 
-def register(config: Config, place: Place) -> None:
+def register(config: Config, host: HostSettings) -> None:
     """Set only what starts this installation, so that keys and options that the user added to the entry stay."""
-    entry = (place.key, NAME)
+    entry = (host.servers_key, NAME)
     if config.table(*entry).keys() & {"url", "serverUrl"}:
         raise RomaError(f"{config.path} already has a remote server named {NAME!r}. Rename or remove it first.")
-    if place.typed:
+    if host.needs_type:
         config.assign((*entry, "type"), "stdio")
-    program = shutil.which("roma-mcp", path=sysconfig.get_path("scripts"))
-    if program and not Path(program).is_absolute():  # Windows also looks in the working directory.
-        program = None
-    config.assign((*entry, "command"), program or sys.executable)
-    config.assign((*entry, "args"), [] if program else ["-P", "-m", "roma_server"])
+    command, *arguments = _our_command_line()
+    config.assign((*entry, "command"), command)
+    config.assign((*entry, "args"), arguments)
     if os.environ.get("ROMA_HOME"):
         config.assign((*entry, "env", "ROMA_HOME"), str(home()))
 
 
-def import_servers(theirs: Config, place: Place, ours: Config) -> Iterator[str]:
+def _our_command_line() -> list[str]:
+    program = shutil.which("roma-mcp", path=sysconfig.get_path("scripts"))
+    if program and Path(program).is_absolute():  # Windows also looks in the working directory.
+        return [program]
+    return [sys.executable, "-P", "-m", "roma_server"]
+
+
+def import_servers(theirs: Config, host: HostSettings, ours: Config) -> Iterator[str]:
     """Add the host's servers to our mcp.json, and say what became of each."""
     present = read_entries(home())
-    nest = ("mcp",) if isinstance(ours.values.get("mcp"), dict) and "mcp" not in present else ()
-    keys = [(*nest, key) for key in ("mcpServers", "servers") if key in ours.table(*nest)]
-    table = keys[0] if keys else nest if present else (*nest, "mcpServers")
-    for name, entry in theirs.table(place.key).items():
+    table = _keys_of_server_table(ours, present)
+    for name, entry in theirs.table(host.servers_key).items():
         if name == NAME:
             continue
         if not isinstance(entry, dict):
@@ -63,18 +67,40 @@ def import_servers(theirs: Config, place: Place, ours: Config) -> Iterator[str]:
         elif name in present:
             yield f"Left out {name}: {ours.path} has a server of that name."
         else:
-            entry = _from_codex(entry) if place.toml else entry
+            if host.toml:
+                entry = _from_codex(entry)
             ours.assign((*table, name), entry)
-            try:
-                yield f"Imported {name}{'' if parse_entry(name, entry, home()) else ', which is disabled'}."
-            except RomaError as error:
-                yield f"Imported {name}, but it needs mending. {error}"
+            yield _import_note(name, entry)
+
+
+def _keys_of_server_table(ours: Config, present: Mapping[str, Any]) -> tuple[str, ...]:
+    """Where our mcp.json lists its servers. It may be laid out as any host's file is, or have them at the top."""
+    outer: tuple[str, ...] = ()
+    if isinstance(ours.values.get("mcp"), dict) and "mcp" not in present:
+        outer = ("mcp",)
+    for key in ("mcpServers", "servers"):
+        if key in ours.table(*outer):
+            return (*outer, key)
+    if present:
+        return outer
+    return (*outer, "mcpServers")
+
+
+def _import_note(name: str, entry: dict[str, Any]) -> str:
+    try:
+        server = parse_entry(name, entry, home())
+    except RomaError as error:
+        return f"Imported {name}, but it needs mending. {error}"
+    return f"Imported {name}." if server else f"Imported {name}, which is disabled."
 
 
 def _is_us(entry: dict[str, Any]) -> bool:
-    command, arguments = str(entry.get("command") or ""), entry.get("args")
-    words = [command, re.split(r"[/\\]", command)[-1], *command.split(), str(entry.get("url"))]
-    words += map(str, arguments) if isinstance(arguments, list) else ()
+    """Whether the entry starts roma-mcp under another name. Importing it would make the server call itself."""
+    command = str(entry.get("command") or "")
+    program_name = re.split(r"[/\\]", command)[-1]
+    words = [command, program_name, *command.split(), str(entry.get("url"))]
+    if isinstance(entry.get("args"), list):
+        words += map(str, entry["args"])
     return any(_OUR_WORD.fullmatch(word) or _is_our_script(word) for word in words)
 
 
@@ -87,11 +113,17 @@ def _from_codex(entry: dict[str, Any]) -> dict[str, Any]:
     """Codex names the variables that hold secrets in keys of its own, where mcp.json writes ${NAME}."""
     entry = {_CODEX_KEYS.get(key, key): value for key, value in entry.items()}
     try:
-        names = [each["name"] if isinstance(each, dict) else each for each in entry.pop("env_vars", ())]
-        env = {name: f"${{{name}:-}}" for name in names}
+        env = {}
+        for variable in entry.pop("env_vars", ()):
+            name = variable["name"] if isinstance(variable, dict) else variable
+            env[name] = f"${{{name}:-}}"
         headers = {header: f"${{{name}}}" for header, name in entry.pop("env_http_headers", {}).items()}
-        if name := entry.pop("bearer_token_env_var", None):
-            headers["Authorization"] = f"Bearer ${{{name}}}"
-        return entry | {key: more | entry.get(key, {}) for key, more in (("env", env), ("headers", headers)) if more}
+        if token_variable := entry.pop("bearer_token_env_var", None):
+            headers["Authorization"] = f"Bearer ${{{token_variable}}}"
+        if env:
+            entry["env"] = env | entry.get("env", {})
+        if headers:
+            entry["headers"] = headers | entry.get("headers", {})
     except (TypeError, AttributeError, KeyError):
         raise RomaError("A server's env, env_vars or headers are not as Codex writes them. Mend them first.") from None
+    return entry

@@ -7,32 +7,48 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Place:
+class HostSettings:
+    """Where a host keeps its settings, and how they list servers."""
+
     title: str
     path: Path
-    key: str = "mcpServers"
-    typed: bool = False
+    servers_key: str = "mcpServers"
+    needs_type: bool = False
     """Whether an entry says `"type": "stdio"`."""
     toml: bool = False
 
 
-def place(host: str, platform: str = sys.platform) -> Place:
+def find_host(name: str, platform: str = sys.platform) -> HostSettings:
     user = Path.home()
-    applications = {
-        "darwin": user / "Library" / "Application Support",
-        "win32": _folder("APPDATA", user / "AppData" / "Roaming"),
-    }.get(platform, _folder("XDG_CONFIG_HOME", user / ".config"))
-    desktop = applications / "Claude"
-    if platform == "win32":  # Windows gives the packaged build of Claude Desktop an APPDATA of its own.
-        packages = _folder("LOCALAPPDATA", user / "AppData" / "Local") / "Packages"
-        desktop = next(packages.glob("Claude_*/LocalCache/Roaming/Claude"), desktop)
-    return {
-        "claude-desktop": Place("Claude Desktop", desktop / "claude_desktop_config.json"),
-        "claude-code": Place("Claude Code", _folder("CLAUDE_CONFIG_DIR", user) / ".claude.json", typed=True),
-        "cursor": Place("Cursor", user / ".cursor" / "mcp.json"),
-        "vscode": Place("VS Code", applications / "Code" / "User" / "mcp.json", "servers", typed=True),
-        "codex": Place("Codex", _folder("CODEX_HOME", user / ".codex") / "config.toml", "mcp_servers", toml=True),
-    }[host]
+    claude_code = _folder("CLAUDE_CONFIG_DIR", user)
+    vscode = _applications_folder(platform) / "Code" / "User"
+    codex = _folder("CODEX_HOME", user / ".codex")
+    hosts = {
+        "claude-desktop": HostSettings("Claude Desktop", _desktop_folder(platform) / "claude_desktop_config.json"),
+        "claude-code": HostSettings("Claude Code", claude_code / ".claude.json", needs_type=True),
+        "cursor": HostSettings("Cursor", user / ".cursor" / "mcp.json"),
+        "vscode": HostSettings("VS Code", vscode / "mcp.json", servers_key="servers", needs_type=True),
+        "codex": HostSettings("Codex", codex / "config.toml", servers_key="mcp_servers", toml=True),
+    }
+    return hosts[name]
+
+
+def _applications_folder(platform: str) -> Path:
+    """Where desktop applications keep their settings."""
+    if platform == "darwin":
+        return Path.home() / "Library" / "Application Support"
+    if platform == "win32":
+        return _folder("APPDATA", Path.home() / "AppData" / "Roaming")
+    return _folder("XDG_CONFIG_HOME", Path.home() / ".config")
+
+
+def _desktop_folder(platform: str) -> Path:
+    usual = _applications_folder(platform) / "Claude"
+    if platform != "win32":
+        return usual
+    # Windows gives the packaged build of Claude Desktop an APPDATA of its own.
+    packages = _folder("LOCALAPPDATA", Path.home() / "AppData" / "Local") / "Packages"
+    return next(packages.glob("Claude_*/LocalCache/Roaming/Claude"), usual)
 
 
 def _folder(variable: str, default: Path) -> Path:

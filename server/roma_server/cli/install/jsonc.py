@@ -12,6 +12,8 @@ _DECODER = json.JSONDecoder()
 
 
 class _Member(NamedTuple):
+    """Where a member's key starts in the text, and where its value starts and ends."""
+
     key_start: int
     start: int
     end: int
@@ -21,32 +23,54 @@ def assign(text: str, keys: Sequence[str], value: Any) -> str:
     """The text, which must be valid, with this value at the end of these keys. Missing objects are made."""
     if not without_comments(text).strip():
         text = f"{text.rstrip()}\n{{\n}}\n".lstrip()
+    # Comments and trailing commas become spaces, so a position means the same in all three texts.
     uncommented = without_comments(text)
     plain = without_trailing_commas(uncommented)
-    opening = plain.index("{")
-    first_line = re.search(r'^([ \t]+)"', plain, re.MULTILINE)
-    unit = first_line[1] if first_line else "  "
-    while True:
-        members, closing = _members(plain, opening)
-        key, *keys = keys
-        if not (keys and key in members and plain[members[key].start] == "{"):
-            break
-        opening = members[key].start
-    for inner in reversed(keys):
-        value = {inner: value}
+    indent_unit = _indent_unit(plain)
+
+    opening, (key, *missing_keys) = _deepest_object(plain, keys)
+    for missing in reversed(missing_keys):
+        value = {missing: value}
 
     def written(indent: str) -> str:
-        return json.dumps(value, indent=unit).replace("\n", f"\n{indent}")
+        return json.dumps(value, indent=indent_unit).replace("\n", f"\n{indent}")
 
+    members, closing = _members(plain, opening)
     if member := members.get(key):
         return text[: member.start] + written(_indent(text, member.key_start)) + text[member.end :]
-    outer, last = _indent(text, opening), max(members.values(), default=None)
-    indent = _indent(text, last.key_start) if last and "\n" in plain[opening : last.key_start] else outer + unit
-    after = last.end if last else opening + 1
-    comma = "," if last and "," not in uncommented[after:closing] else ""
-    comments = text[after:closing].rstrip()  # They stay beside the member that they follow.
-    addition = f"{comma}{comments}\n{indent}{json.dumps(key)}: {written(indent)}\n{outer}"
-    return text[:after] + addition + text[closing:]
+
+    outer_indent = _indent(text, opening)
+    indent = outer_indent + indent_unit
+    insert_at = opening + 1
+    comma = ""
+    if members:
+        last = max(members.values())
+        insert_at = last.end
+        if "\n" in plain[opening : last.key_start]:
+            indent = _indent(text, last.key_start)
+        if "," not in uncommented[insert_at:closing]:
+            comma = ","
+    comments = text[insert_at:closing].rstrip()  # They stay beside the member that they follow.
+    addition = f"{comma}{comments}\n{indent}{json.dumps(key)}: {written(indent)}\n{outer_indent}"
+    return text[:insert_at] + addition + text[closing:]
+
+
+def _deepest_object(plain: str, keys: Sequence[str]) -> tuple[int, Sequence[str]]:
+    """Follow the keys through the objects that exist. Returns where the last one opens, and the keys left over."""
+    opening = plain.index("{")
+    while len(keys) > 1:
+        members, _ = _members(plain, opening)
+        member = members.get(keys[0])
+        if not member or plain[member.start] != "{":
+            break
+        opening = member.start
+        keys = keys[1:]
+    return opening, keys
+
+
+def _indent_unit(plain: str) -> str:
+    first_indented_key = re.search(r'^([ \t]+)"', plain, re.MULTILINE)
+    return first_indented_key[1] if first_indented_key else "  "
 
 
 def _members(plain: str, opening: int) -> tuple[dict[str, _Member], int]:
@@ -56,12 +80,15 @@ def _members(plain: str, opening: int) -> tuple[dict[str, _Member], int]:
         match = _BETWEEN.match(plain, position)
         return match.end() if match else position
 
-    members, end = {}, opening + 1
-    while plain[key_start := skip(end)] != "}":
-        key, end = _DECODER.raw_decode(plain, key_start)
-        _, end = _DECODER.raw_decode(plain, start := skip(end))
-        members[key] = _Member(key_start, start, end)
-    return members, key_start
+    members = {}
+    position = skip(opening + 1)
+    while plain[position] != "}":
+        key, key_end = _DECODER.raw_decode(plain, position)
+        start = skip(key_end)
+        _, end = _DECODER.raw_decode(plain, start)
+        members[key] = _Member(position, start, end)
+        position = skip(end)
+    return members, position
 
 
 def _indent(text: str, position: int) -> str:
