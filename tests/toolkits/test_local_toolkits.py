@@ -25,14 +25,16 @@ from roma_toolkits.code import toolkit as code
 from roma_toolkits.data import toolkit as data
 from roma_toolkits.files import documents
 from roma_toolkits.files import toolkit as files
-from roma_toolkits.data import large_results as tables
+from roma_toolkits.data import large_results
 from roma_toolkits import calculator
 for module in (calculator, code, data, documents, files):
     module.toolkit(ToolkitConfig(pathlib.Path(sys.argv[1])))
 print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True).split()
-    assert not {"duckdb", "pypdf", "trafilatura", "openpyxl", "simpleeval", "pydantic_monty", "e2b"} & set(loaded)
+    assert not {"chardet", "duckdb", "pypdf", "trafilatura", "openpyxl", "simpleeval", "pydantic_monty", "e2b"} & set(
+        loaded
+    )
     assert not list(tmp_path.iterdir())
 
 

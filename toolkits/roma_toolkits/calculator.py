@@ -4,9 +4,10 @@ import ast
 import math
 import operator
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Context, Decimal, Inexact
 from fractions import Fraction
+from functools import partial
 from typing import Annotated, Any
 
 from anyio.to_thread import run_sync
@@ -15,9 +16,20 @@ from pydantic import Field
 from roma_engine import Strict, Tool, ToolError, Toolkit, ToolkitConfig, ToolResult
 
 MAX_DIGITS = 4_000
+
 _MAX_BITS = int(MAX_DIGITS / math.log10(2))
+_MAX_LIST_BITS = 200_000  # For all the numbers of one sum, mean or the like.
+_MAX_COMBINATORIAL_BITS = 20 * _MAX_BITS  # Generous, as the estimate that it limits is far too high.
+_POWER_DIGITS = 50  # The precision of a power that is too large to be exact.
+_SHOWN_DECIMALS = 30
+_MAX_FLOAT_EXPONENT = 300
 _TOO_LARGE = f"A number is too large. The limit is {MAX_DIGITS:,} digits, or 1e308 if inexact. Try logarithms."
-_INEXACT = "exp log log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh degrees radians hypot cbrt erf gamma"
+_FROM_MATH = (
+    "exp log log2 log10 sin cos tan asin acos atan atan2 sinh cosh tanh degrees radians hypot cbrt erf gamma "
+    "floor ceil trunc"
+)
+_FROM_STATISTICS = "mean median stdev pstdev variance pvariance"
+_CONSTANTS = {"pi": math.pi, "e": math.e, "tau": math.tau}
 _SIGNS = str.maketrans({"^": "**", "×": "*", "·": "*", "÷": "/", "−": "-", "π": "pi", "\n": " ", "\xa0": " "})
 
 
@@ -36,35 +48,13 @@ async def evaluate(expression: Annotated[str, Field(max_length=10_000)]) -> Tool
 
 
 def _calculate(expression: str) -> ToolResult:
-    from simpleeval import InvalidExpression, SimpleEval
+    from simpleeval import InvalidExpression
 
-    functions = _functions()
-    names = {"pi": math.pi, "e": math.e, "tau": math.tau}
-    evaluator = SimpleEval(operators=_OPERATORS, functions=functions, names=names)
-    source = expression.encode(errors="replace")
-
-    def literal(node: ast.Constant) -> Fraction:
-        if type(node.value) not in (int, float):
-            raise ValueError("only real numbers are allowed")
-        written = source[node.col_offset : node.end_col_offset].decode()
-        number = Decimal(written if isinstance(node.value, float) else int(written, 0))
-        if abs(number.adjusted()) > MAX_DIGITS:
-            raise OverflowError
-        return Fraction(number)
-
-    def checked(handler: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        return lambda node: _bounded(handler(node))
-
-    allowed = (ast.Name, ast.UnaryOp, ast.BinOp, ast.Compare, ast.Call)
-    evaluator.nodes = {kind: checked(evaluator.nodes[kind]) for kind in allowed} | {
-        ast.Constant: checked(literal),
-        ast.List: lambda node: [evaluator.eval(expression, item) for item in node.elts],
-    }
     try:
         tree = ast.parse(expression, mode="eval").body
         if isinstance(tree, ast.Tuple):
             raise ToolError("Give one expression, with a decimal point and no thousands separators.")
-        return _result(evaluator.eval(expression, tree))
+        return _result(_evaluator(expression).eval(expression, tree))
     except ZeroDivisionError:
         raise ToolError("The expression divides by zero.") from None
     except ArithmeticError:
@@ -73,42 +63,77 @@ def _calculate(expression: str) -> ToolResult:
         raise ToolError("The expression is nested too deeply. Split it, or use sum([...]).") from None
     except (SyntaxError, InvalidExpression, TypeError, ValueError) as error:
         raise ToolError(
-            f"Cannot calculate that: {str(error)[:300]}. Use numbers, + - * / // % **, and {', '.join(functions)}."
+            f"Cannot calculate that: {str(error)[:300]}. Use numbers, + - * / // % **, and {', '.join(_functions())}."
         ) from None
 
 
+def _evaluator(expression: str) -> Any:
+    """An evaluator that knows only arithmetic, reads numbers exactly and checks the size of every step."""
+    from simpleeval import SimpleEval
+
+    evaluator = SimpleEval(operators=_OPERATORS, functions=_functions(), names=dict(_CONSTANTS))
+    allowed: tuple[type, ...] = (ast.Name, ast.UnaryOp, ast.BinOp, ast.Compare, ast.Call)
+    handlers = {kind: evaluator.nodes[kind] for kind in allowed}
+    handlers[ast.Constant] = partial(_literal, expression.encode(errors="replace"))
+    evaluator.nodes = {kind: _with_bounds(handler) for kind, handler in handlers.items()}
+    evaluator.nodes[ast.List] = lambda node: [evaluator.eval(expression, item) for item in node.elts]
+    return evaluator
+
+
+def _literal(source: bytes, node: ast.Constant) -> Fraction:
+    """A number as it was written. Python's parser has already rounded 0.1 to a float."""
+    if type(node.value) not in (int, float):
+        raise ValueError("only real numbers are allowed")
+    written = source[node.col_offset : node.end_col_offset].decode()
+    number = Decimal(written if isinstance(node.value, float) else int(written, 0))
+    if abs(number.adjusted()) > MAX_DIGITS:
+        raise OverflowError
+    return Fraction(number)
+
+
+def _with_bounds(handler: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda node: _bounded(handler(node))
+
+
 def _bounded(value: Any) -> Any:
+    """A step's value as a fraction, or as a float once the fraction has too many digits."""
     if isinstance(value, complex):
         raise ValueError("the result is not a real number")
     if isinstance(value, float) and not math.isfinite(value):
         raise OverflowError
-    if type(value) in (int, Fraction):
-        if value.numerator.bit_length() > _MAX_BITS or value.denominator.bit_length() > _MAX_BITS:
-            return _inexact(float(value))
-        return Fraction(value)
-    return value
+    if type(value) not in (int, Fraction):
+        return value
+    if _bits(value) > _MAX_BITS:
+        return _approximate(value)
+    return Fraction(value)
 
 
-def _inexact(value: float) -> float:
-    if value == 0:
+def _bits(value: Fraction) -> int:
+    return max(value.numerator.bit_length(), value.denominator.bit_length())
+
+
+def _approximate(value: Fraction | Decimal) -> float:
+    """A number that is not zero, as a float. One too small for a float must not pass for zero."""
+    approximation = float(value)
+    if approximation == 0:
         raise OverflowError
-    return value
+    return approximation
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    if isinstance(base, Fraction) and isinstance(exponent, Fraction):
-        bits = max(base.numerator.bit_length(), base.denominator.bit_length()) - 1
-        if bits * abs(exponent) > _MAX_BITS:
-            context = Context(prec=50)
-            decimals = (context.divide(n.numerator, n.denominator) for n in (base, exponent))
-            return _inexact(float(context.power(*decimals)))
+    is_exact = isinstance(base, Fraction) and isinstance(exponent, Fraction)
+    if is_exact and (_bits(base) - 1) * abs(exponent) > _MAX_BITS:
+        context = Context(prec=_POWER_DIGITS)
+        decimal_base = context.divide(base.numerator, base.denominator)
+        decimal_exponent = context.divide(exponent.numerator, exponent.denominator)
+        return _approximate(context.power(decimal_base, decimal_exponent))
     return base**exponent
 
 
-def _whole(value: Any, most: float = math.inf) -> int:
+def _whole(value: Any, limit: float = math.inf) -> int:
     if value != int(value):
         raise ValueError("a whole number is needed")
-    if abs(value) > most:
+    if abs(value) > limit:
         raise OverflowError
     return int(value)
 
@@ -117,7 +142,8 @@ def _round(value: Any, places: Any = 0) -> Fraction:
     """Halves round away from zero, as in a spreadsheet."""
     scale = Fraction(10) ** _whole(places, MAX_DIGITS)
     exact = Fraction(str(value)) if isinstance(value, float) else Fraction(value)
-    return math.floor(abs(exact) * scale + Fraction(1, 2)) / scale * (-1 if value < 0 else 1)
+    magnitude = math.floor(abs(exact) * scale + Fraction(1, 2)) / scale
+    return -magnitude if value < 0 else magnitude
 
 
 def _sqrt(value: Any) -> Any:
@@ -128,32 +154,49 @@ def _sqrt(value: Any) -> Any:
     return math.sqrt(value)
 
 
-def _choose(function: Callable[[int, int], int], n: int, k: int) -> int:
-    if k <= n and k * n.bit_length() > 20 * _MAX_BITS:
+def _combinations(n: Any, k: Any) -> int:
+    if k <= n:
+        k = min(k, n - k)
+    return _count_choices(math.comb, _whole(n), _whole(k))
+
+
+def _count_choices(function: Callable[[int, int], int], n: int, k: int) -> int:
+    if k <= n and k * n.bit_length() > _MAX_COMBINATORIAL_BITS:
         raise OverflowError
     return function(n, k)
 
 
+def _of_many(function: Callable[[Any], Any]) -> Callable[..., Any]:
+    """Let a function of a list be called as f([1, 2]) or as f(1, 2)."""
+
+    def call(*values: Any) -> Any:
+        is_one_list = len(values) == 1 and isinstance(values[0], list)
+        numbers = values[0] if is_one_list else values
+        if _total_bits(numbers) > _MAX_LIST_BITS:
+            raise OverflowError
+        return function(numbers)
+
+    return call
+
+
+def _total_bits(numbers: Iterable[Any]) -> int:
+    return sum(number.numerator.bit_length() + number.denominator.bit_length() for number in map(Fraction, numbers))
+
+
 def _functions() -> dict[str, Callable[..., Any]]:
-    def of_many(function: Callable[[Any], Any]) -> Callable[..., Any]:
-        def call(*values: Any) -> Any:
-            numbers = values[0] if len(values) == 1 and isinstance(values[0], list) else values
-            if sum(n.numerator.bit_length() + n.denominator.bit_length() for n in map(Fraction, numbers)) > 200_000:
-                raise OverflowError
-            return function(numbers)
-
-        return call
-
-    summaries = ("mean", "median", "stdev", "pstdev", "variance", "pvariance")
-    return {
-        **{name: getattr(math, name) for name in (*_INEXACT.split(), "floor", "ceil", "trunc")},
-        **{name: of_many(getattr(statistics, name)) for name in summaries},
-        **{function.__name__: of_many(function) for function in (min, max, sum, math.prod)},
-        "gcd": of_many(lambda numbers: math.gcd(*map(_whole, numbers))),
-        "lcm": of_many(lambda numbers: math.lcm(*map(_whole, numbers))),
+    functions = {name: getattr(math, name) for name in _FROM_MATH.split()}
+    for name in _FROM_STATISTICS.split():
+        functions[name] = _of_many(getattr(statistics, name))
+    return functions | {
+        "min": _of_many(min),
+        "max": _of_many(max),
+        "sum": _of_many(sum),
+        "prod": _of_many(math.prod),
+        "gcd": _of_many(lambda numbers: math.gcd(*map(_whole, numbers))),
+        "lcm": _of_many(lambda numbers: math.lcm(*map(_whole, numbers))),
         "factorial": lambda n: math.factorial(_whole(n, MAX_DIGITS)),
-        "comb": lambda n, k: _choose(math.comb, _whole(n), _whole(min(k, n - k) if k <= n else k)),
-        "perm": lambda n, k: _choose(math.perm, _whole(n), _whole(k)),
+        "comb": _combinations,
+        "perm": lambda n, k: _count_choices(math.perm, _whole(n), _whole(k)),
         "ln": math.log,
         "abs": lambda value: abs(value),
         "pow": _power,
@@ -162,7 +205,9 @@ def _functions() -> dict[str, Callable[..., Any]]:
     }
 
 
-def _arithmetic(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _refusing_lists(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Python would join or repeat a list with + and *."""
+
     def apply(left: Any, right: Any) -> Any:
         if isinstance(left, list) or isinstance(right, list):
             raise ValueError("a list belongs in a function such as sum")
@@ -172,9 +217,9 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any
 
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: _arithmetic(operator.add),
+    ast.Add: _refusing_lists(operator.add),
     ast.Sub: operator.sub,
-    ast.Mult: _arithmetic(operator.mul),
+    ast.Mult: _refusing_lists(operator.mul),
     ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
@@ -199,8 +244,15 @@ def _result(value: Any) -> ToolResult:
         raise ValueError("the result is not one number")
     if value.denominator == 1:
         return ToolResult(text=str(value), data=int(value))
-    context = Context(prec=30 + len(str(abs(int(value)))))
+    return _decimal_result(value)
+
+
+def _decimal_result(value: Fraction) -> ToolResult:
+    whole_digits = len(str(abs(int(value))))
+    context = Context(prec=whole_digits + _SHOWN_DECIMALS)
     number = context.divide(value.numerator, value.denominator)
-    text = f"{number:f}" if number.adjusted() > -30 else f"{number:e}"
-    data = float(number) if abs(number.adjusted()) < 300 else None
-    return ToolResult(text=f"{text} (rounded)" if context.flags[Inexact] else text, data=data)
+    text = f"{number:f}" if number.adjusted() > -_SHOWN_DECIMALS else f"{number:e}"
+    if context.flags[Inexact]:
+        text += " (rounded)"
+    fits_a_float = abs(number.adjusted()) < _MAX_FLOAT_EXPONENT
+    return ToolResult(text=text, data=float(number) if fits_a_float else None)

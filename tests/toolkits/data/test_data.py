@@ -75,6 +75,12 @@ async def test_tables_are_listed_and_a_broken_file_spoils_no_other(context):
         await query(context, "FROM a")
 
 
+async def test_rows_left_out_of_a_table_can_be_queried(context):
+    await context.write("t.csv", b"rate,5\nfee,7\n\n" + CSV)
+    assert "also has t_left_out" in (await query(context, "FROM t")).text
+    assert (await query(context, "SELECT sum(column2) n FROM t_left_out")).data == [{"n": 12}]
+
+
 async def test_a_changed_file_is_read_again(context):
     for number in (1, 2):
         await context.write("t.csv", f"n\n{number}\n".encode())

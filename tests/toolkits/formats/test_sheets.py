@@ -3,8 +3,16 @@ from datetime import date, datetime
 import pytest
 
 from roma_engine import ToolError
-from roma_toolkits.formats.delimited import read_rows
-from roma_toolkits.formats.sheets import from_records, from_text
+from roma_toolkits.formats.sheets import from_text, read_sheets
+from roma_toolkits.formats.sheets.records import from_records
+
+
+def values_of(sheet):
+    return {name: column.values for name, column in sheet.columns.items()}
+
+
+def read_csv(content):
+    return read_sheets(content, ".csv")[""]
 
 
 @pytest.mark.parametrize(
@@ -14,11 +22,11 @@ from roma_toolkits.formats.sheets import from_records, from_text
         "question\tanswer\r\nWho, then?\tZoë\r\nWhen?\t1999".encode("utf-16"),
         "Quiz, part one\n\nquestion;answer\nWho, then?;Zoë\n;\nWhen?;1999\n".encode("cp1252"),
         "sep=|\nquestion|answer\nWho, then?|Zoë\nWhen?|1999|\n".encode("utf-8-sig"),
-        'Exported,today\nBy,a tool\n\nquestion, answer\n"Who, then?", Zoë\nWhen?, 1999\n'.encode(),
+        'Exported today\nBy a tool\n\nquestion, answer\n"Who, then?", Zoë\nWhen?, 1999\n'.encode(),
     ],
 )
 def test_rows_are_the_same_however_they_were_saved(content):
-    assert read_rows(content) == [["question", "answer"], ["Who, then?", "Zoë"], ["When?", "1999"]]
+    assert values_of(read_csv(content)) == {"question": ["Who, then?", "When?"], "answer": ["Zoë", "1999"]}
 
 
 @pytest.mark.parametrize(
@@ -30,11 +38,42 @@ def test_rows_are_the_same_however_they_were_saved(content):
         [["q", "a", "b", "c"], ["One?", "", "", ""], ["Two?", "", "", ""]],
         [["q", "a"], ['A 5" nail?', "x|y"], ["Two?", "y|z"]],
         [["price"], ["1,5"], ["2,25"]],
-        [],
+        [["", "q", "a"], ["x", "One?", "x"], ["y", "Two?", "y"]],
+        [["", "q", "a"], [], ["x", "1", "2"], ["y", "3", "4"]],
+        [["", "n"], ["x", "1"], ["y", "3"]],
+        [["", "a", "b"], ["x", "soon", "soon"], ["y", "3", "4"]],
+        [["a", "b", "c", ""], ["", "", "d", "e"], ["x", "5", "10", "20"], ["y", "4", "30", "40"], ["z", "3", "5", "6"]],
+        [["a", "a", "b"], ["x", "y", "z"], ["p", "1", "2"]],
+        [["a", "b"], ["x", "1"], ["y", "2"], [], ["z", ""]],
     ],
 )
 def test_data_is_not_mistaken_for_a_title(rows):
-    assert read_rows("\n".join(map(",".join, rows)).encode()) == [row for row in rows if row]
+    sheet = from_text("\n".join(map(",".join, rows)))
+    assert sheet.length == len([row for row in rows if row]) - 1
+    assert not sheet.left_out
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["A,10,20,30\nB,4,5,6", "Bo,1990\nAl,1985", "A,x,y,$5\nB,x,y,$6", "2024-01-01,a\n2024-01-02,b", "A,,\nB,1,2"],
+)
+def test_a_file_without_a_header_keeps_its_first_row(text):
+    sheet = from_text(text)
+    assert sheet.length == 2
+    assert "no header" in sheet.notes[0]
+
+
+@pytest.mark.parametrize("text", ["a,b\nx,1\ny,2\n\nc,d\nz,3", "a,b,,c,d\nx,1,,y,2\nz,3,,,"])
+def test_several_tables_on_one_sheet_are_pointed_out(text):
+    assert "several tables" in from_text(text).notes[0]
+
+
+def test_a_small_table_above_the_header_can_still_be_read():
+    sheets = read_sheets(b"rate,5\nfee,7\n\nfirm,n,m\nA,1,2\n", ".csv")
+    assert [values_of(sheet) for sheet in sheets.values()] == [
+        {"firm": ["A"], "n": [1], "m": [2]},
+        {"column1": ["rate", "fee"], "column2": [5, 7]},
+    ]
 
 
 @pytest.mark.parametrize(
@@ -43,7 +82,7 @@ def test_data_is_not_mistaken_for_a_title(rows):
 )
 def test_a_broken_row_is_named(content, reason):
     with pytest.raises(ToolError, match=reason):
-        read_rows(content)
+        read_csv(content)
 
 
 @pytest.mark.parametrize(
@@ -88,23 +127,23 @@ def test_cells_are_typed_and_doubts_are_noted(cells, values, note):
     [
         ("firm,n\nA,1\nB,2\nTotal,3\n", {"firm": ["A", "B"], "n": [1, 2]}, "row of totals"),
         ("firm,n\nShell,1\nTotal,7\n", {"firm": ["Shell", "Total"], "n": [1, 7]}, "may be a total"),
-        ("firm,n\nA,1\nB,2\nTotal,3\nAverage,1.5\nSource: us\n", {"firm": ["A", "B"], "n": [1, 2]}, "Source: us"),
-        ("firm,n\nA,1\nB,2\nAll,3\n", {"firm": ["A", "B"], "n": [1, 2]}, "row of totals"),
-        ("firm,n\nA,1\nB,2\n,3\n", {"firm": ["A", "B"], "n": [1, 2]}, "row of totals"),
-        ("firm,n\nA,1\nB,2\n,4\n", {"firm": ["A", "B", None], "n": [1, 2, 4]}, ""),
+        ("firm,n\nA,1\nTotal,1\nMean,1\n", {"firm": ["A", "Total", "Mean"], "n": [1, 1, 1]}, "Total, 1 / Mean, 1"),
+        ("firm,n\nA,1\nB,2\nAll,3\n", {"firm": ["A", "B", "All"], "n": [1, 2, 3]}, "may be a total"),
+        ("firm,n\nA,1\nB,2\n,3\n", {"firm": ["A", "B", None], "n": [1, 2, 3]}, "may be a total"),
+        ("a,b\nx,y\na,b\n", {"a": ["x", "a"], "b": ["y", "b"]}, "equal the header"),
         ("firm,n\nA,5\n,2\n,7\n", {"firm": ["A", None, None], "n": [5, 2, 7]}, ""),
         ("firm,n\nA,1\nSubtotal,1\nB,2\n", {"firm": ["A", "Subtotal", "B"], "n": [1, 1, 2]}, "may be a total"),
-        ("firm,n\n,kg\nA,1\nB,2\n", {"firm": ["A", "B"], "n": [1, 2]}, "n: kg"),
+        ("firm,n\n,kg\nA,1\nB,2\n", {"firm": [None, "A", "B"], "n": ["kg", "1", "2"]}, "may hold units"),
         ("firm,n\nA,1\n\nSource: a survey\n", {"firm": ["A"], "n": [1]}, "Source: a survey"),
         ("A,1\nB,2\n", {"column1": ["A", "B"], "column2": [1, 2]}, "no header"),
         (",2023,2024\nfirm,n,n\nA,1,2\n", {"firm": ["A"], "2023 n": [1], "2024 n": [2]}, "above the header"),
-        ("firm,2023,2024\nA,1,2\n", {"firm": ["A"], "2023": [1], "2024": [2]}, ""),
+        ("firm,2023,2024\nA,1,2\n", {"firm": ["A"], "2023": [1], "2024": [2]}, "Taken as column names"),
         ("n,N\n1,2\n", {"n": [1], "N_2": [2]}, ""),
     ],
 )
-def test_what_surrounds_a_table_is_left_out_with_a_note(text, columns, note):
+def test_rows_that_may_not_be_data_get_a_note(text, columns, note):
     sheet = from_text(text)
-    assert {name: column.values for name, column in sheet.columns.items()} == columns
+    assert values_of(sheet) == columns
     assert note in " ".join(sheet.notes) if note else not sheet.notes
 
 

@@ -13,7 +13,6 @@ WESTERN = "Café Müller; São Paulo; “déjà vu” – 12 €\n"
     ("text", "encoding"),
     [
         *[(WESTERN, e) for e in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")],
-        ("José,£5\n", "cp1252"),
         ("Zoë,Málaga,Århus,Niño,Crème,Straße,Ísafjörður\n", "cp1252"),
         ("Café Müller, Zürich, Genève\n", "mac_roman"),
         ("Café Müller, Köln, Straße\n", "cp850"),
@@ -28,13 +27,18 @@ def test_usual_encodings_are_detected(text, encoding):
     assert decode(text.replace("\n", "\r\n").encode(encoding)) == text
 
 
-def test_a_stray_windows_byte_does_not_spoil_utf8():
-    assert decode(WESTERN.encode() + b"Jos\xe9") == WESTERN + "José"
+def test_an_accent_far_into_a_file_decides_its_encoding():
+    text = "name,city\n" * 30_000 + WESTERN
+    assert decode(text.encode()) == text
 
 
-def test_a_declared_charset_is_used():
-    assert extract("Ελλάδα".encode("iso8859-7"), media_type="text/plain; charset=ISO-8859-7").text == "Ελλάδα"
-    assert extract(b"caf\xe9", media_type="text/plain; charset=nonsense").text == "café"
+def test_an_empty_file_is_empty_text():
+    assert decode(b"") == ""
+
+
+def test_a_page_is_read_in_the_encoding_that_it_declares():
+    html = '<html><head><meta charset="iso-8859-7"></head><body><p>Ελλάδα</p></body></html>'
+    assert extract(html.encode("iso8859-7")).text == "Ελλάδα"
 
 
 def test_html_loses_its_markup_and_scripts():

@@ -13,12 +13,18 @@ import anyio
 from anyio.to_thread import run_sync
 
 from roma_engine import ToolContext, ToolError, ToolResult
-from roma_toolkits.code.sync import Mirror
+from roma_toolkits.code.sync import FileState, Mirror
 
 FOLDER = "/home/user/workspace"
 IDLE_SECONDS = 600  # E2B ends the sandbox by itself after this long, even if this process is killed.
 REQUEST_SECONDS = 60
 MAX_OUTPUT = 1_000_000
+
+_STOP_SECONDS = 10
+_MAX_DEPTH = 20  # Of folders whose files are carried back.
+_MAX_ERROR_CHARACTERS = 4_000
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
+_IGNORED_FOLDER = re.compile(r"/(\.git|\.venv|__pycache__|node_modules)/")
 
 logger = logging.getLogger(__name__)
 
@@ -27,29 +33,34 @@ class Sandbox:
     """Programs take turns, each in a new interpreter. Files and installed packages stay."""
 
     def __init__(self, api_key: str, template: str | None, seconds: float) -> None:
-        self._api_key, self._template, self._seconds = api_key, template, seconds
+        self._api_key = api_key
+        self._template = template
+        self._seconds = seconds
         self._remote: Any = None
         self._mirror = Mirror(self)
-        self._turn = anyio.Lock()
+        self._lock = anyio.Lock()
 
     async def run(self, code: str, language: str, context: ToolContext) -> ToolResult:
-        await run_sync(importlib.import_module, "e2b_code_interpreter")
+        await run_sync(importlib.import_module, "e2b_code_interpreter")  # Slow, so not on the event loop.
         import httpx
         from e2b import exceptions
 
-        async with self._turn:
+        async with self._lock:
             try:
-                lines = await self._connect() + await self._mirror.push(context)
+                notes = await self._connect()
+                notes += await self._mirror.push(context)
                 result = await self._execute(code, language, context)
-                lines = [result.text, *lines, *await self._mirror.pull(context)]
+                notes += await self._mirror.pull(context)
             except exceptions.AuthenticationException:
                 raise ToolError("E2B refused the key. The operator must correct E2B_API_KEY.") from None
             except (exceptions.SandboxException, exceptions.ServiceBusyException, httpx.HTTPError, OSError) as error:
                 raise ToolError(f"E2B failed: {str(error)[:500] or type(error).__name__}. Try again.") from error
-        return result.model_copy(update={"text": "\n".join(filter(None, lines)) or "The program printed nothing."})
+        text = "\n".join(line for line in [result.text, *notes] if line)
+        return result.model_copy(update={"text": text or "The program printed nothing."})
 
     async def aclose(self) -> None:
-        remote, self._remote = self._remote, None
+        remote = self._remote
+        self._remote = None
         if remote:
             with anyio.move_on_after(REQUEST_SECONDS, shield=True):
                 try:
@@ -58,69 +69,86 @@ class Sandbox:
                     logger.warning("An E2B sandbox could not be shut down, and will expire: %s", type(error).__name__)
 
     async def _connect(self) -> list[str]:
+        """Extend the sandbox's life or make a new one, and return a note if the last one was lost."""
         from e2b.exceptions import NotFoundException
         from e2b_code_interpreter import AsyncSandbox
 
-        lifetime, expired = int(self._seconds) + IDLE_SECONDS, self._remote is not None
+        lifetime = int(self._seconds) + IDLE_SECONDS
+        notes = []
         if self._remote:
             with suppress(NotFoundException):
                 await self._remote.set_timeout(lifetime)
                 return []
+            notes.append("The last sandbox had expired, so packages must be installed again.")
         # A cancellation must not lose the id of a sandbox that is being billed.
         with anyio.fail_after(REQUEST_SECONDS, shield=True):
             self._remote = await AsyncSandbox.create(self._template, timeout=lifetime, api_key=self._api_key)
         self._mirror = Mirror(self)
-        return ["The last sandbox had expired, so packages must be installed again."] if expired else []
+        return notes
 
     async def _execute(self, code: str, language: str, context: ToolContext) -> ToolResult:
+        printed, execution = await self._run_in_new_interpreter(code, language)
+        if execution is None:
+            limits = f"Stopped. The limits are {self._seconds:g} s and {MAX_OUTPUT:,} characters of output."
+            return ToolResult(text=f"{printed}\n{limits}".strip(), is_error=True)
+
+        lines = [printed]
+        images = []
+        for shown in execution.results:
+            if shown.png or shown.jpeg:
+                name, content = _chart_file(shown)
+                images.append(await context.write(name, content))
+                lines.append(f"Saved {name}.")
+            elif shown.text:
+                lines.append(shown.text[:MAX_OUTPUT])
+        error = execution.error
+        if error:
+            lines.append(_COLOUR_CODE.sub("", error.traceback)[-_MAX_ERROR_CHARACTERS:])
+            lines.append(f"{error.name}: {error.value[:_MAX_ERROR_CHARACTERS]}")
+        return ToolResult(text="\n".join(line for line in lines if line), is_error=bool(error), images=images)
+
+    async def _run_in_new_interpreter(self, code: str, language: str) -> tuple[str, Any]:
+        """What the program printed, and E2B's account of it, which is None if it was stopped at a limit."""
         await self._remote.files.make_dir(FOLDER)
-        kernel = await self._remote.create_code_context(cwd=FOLDER, language=language)
-        printed: list[str] = []
-        size, execution = 0, None
+        interpreter = await self._remote.create_code_context(cwd=FOLDER, language=language)
+        limit = anyio.move_on_after(self._seconds)
+        printed = []
+        size = 0
+
+        def collect(message: Any) -> None:
+            nonlocal size
+            printed.append(message.line)
+            size += len(message.line)
+            if size > MAX_OUTPUT:
+                limit.cancel()
+
+        execution = None
         try:
-            with anyio.move_on_after(self._seconds) as limit:
-
-                def collect(message: Any) -> None:
-                    nonlocal size
-                    printed.append(message.line)
-                    if (size := size + len(message.line)) > MAX_OUTPUT:
-                        limit.cancel()
-
+            with limit:
+                timeout = self._seconds + REQUEST_SECONDS
                 execution = await self._remote.run_code(
-                    code, context=kernel, on_stdout=collect, on_stderr=collect, timeout=self._seconds + REQUEST_SECONDS
+                    code, context=interpreter, on_stdout=collect, on_stderr=collect, timeout=timeout
                 )
         finally:
             # Removing the interpreter is what stops a program that is still running.
-            with anyio.move_on_after(10, shield=True), suppress(Exception):
-                await self._remote.remove_code_context(kernel)
-        lines, images = ["".join(printed)[:MAX_OUTPUT].rstrip("\n")], []
-        if execution is None:
-            lines.append(f"Stopped. The limits are {self._seconds:g} s and {MAX_OUTPUT:,} characters of output.")
-            return ToolResult(text="\n".join(lines).strip(), is_error=True)
-        for shown in execution.results:
-            if picture := shown.png or shown.jpeg:
-                content = base64.b64decode(picture)
-                name = f"chart-{hashlib.sha256(content).hexdigest()[:8]}.{'png' if shown.png else 'jpg'}"
-                images.append(await context.write(name, content))
-                lines.append(f"Saved {name}.")
-            else:
-                lines.append((shown.text or "")[:MAX_OUTPUT])
-        if error := execution.error:
-            lines += [re.sub(r"\x1b\[[\d;]*m", "", error.traceback)[-4000:], f"{error.name}: {error.value[:4000]}"]
-        return ToolResult(text="\n".join(filter(None, lines)), is_error=bool(error), images=images)
+            with anyio.move_on_after(_STOP_SECONDS, shield=True), suppress(Exception):
+                await self._remote.remove_code_context(interpreter)
+        return "".join(printed)[:MAX_OUTPUT].rstrip("\n"), execution
 
-    async def listing(self) -> Mapping[str, tuple[int, object]]:
+    # The methods below make the sandbox a `Disk` for its mirror.
+
+    async def listing(self) -> Mapping[str, FileState]:
         from e2b import FileType
         from e2b.exceptions import FileNotFoundException
 
         try:
-            entries = await self._remote.files.list(FOLDER, depth=20)
+            entries = await self._remote.files.list(FOLDER, depth=_MAX_DEPTH)
         except FileNotFoundException:
             return {}
         return {
-            entry.path.removeprefix(f"{FOLDER}/"): (entry.size, entry.modified_time)
+            entry.path.removeprefix(f"{FOLDER}/"): FileState(entry.size, entry.modified_time)
             for entry in entries
-            if entry.type == FileType.FILE and not re.search(r"/(\.git|\.venv|__pycache__|node_modules)/", entry.path)
+            if entry.type == FileType.FILE and not _IGNORED_FOLDER.search(entry.path)
         }
 
     async def read(self, name: str) -> bytes:
@@ -131,3 +159,9 @@ class Sandbox:
 
     async def remove(self, name: str) -> None:
         await self._remote.files.remove(f"{FOLDER}/{name}")
+
+
+def _chart_file(shown: Any) -> tuple[str, bytes]:
+    content = base64.b64decode(shown.png or shown.jpeg)
+    suffix = "png" if shown.png else "jpg"
+    return f"chart-{hashlib.sha256(content).hexdigest()[:8]}.{suffix}", content

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,50 +15,84 @@ import anyio
 from anyio.to_thread import run_sync
 
 from roma_engine import ToolContext
-from roma_toolkits.code.sync import Mirror
-from roma_toolkits.paths import Places
+from roma_toolkits.code.sync import FileState, Mirror
+from roma_toolkits.paths import PathGuard
 
 CLOCK_FUNCTIONS = ("time.time", "datetime.now", "date.today")
 
+_CLOCK_TICK_SECONDS = 1e-5
 
-class Surroundings:
-    """They change only at a `sync`, which is a step of the journal if the program calls tools and so may be resumed."""
+
+class ReplayedEnvironment:
+    """A program's files and clock, which take in the outside world only when `sync` is called.
+
+    A program that calls tools may be resumed, and then runs again from its start. So each of its syncs is recorded as
+    a step of the journal, and the second run is given what the first one saw.
+    """
 
     def __init__(self, code: str, context: ToolContext, folder: Path, *, calls_tools: bool) -> None:
+        uses_clock = bool(re.search(r"\b(time|datetime)\b", code))
+        uses_files = bool(re.search(r"\b(open|pathlib|os)\b", code))
         self.changes: list[str] = []
-        self.keeps_clock = calls_tools and bool(re.search(r"\b(time|datetime)\b", code))
-        self._context, self._folder = context, _Folder(folder)
-        self._mirror = Mirror(self._folder) if re.search(r"\b(open|pathlib|os)\b", code) else None
-        self._is_recorded = self.keeps_clock or (calls_tools and self._mirror is not None)
-        self._syncs = count(1)
+        self.keeps_clock = calls_tools and uses_clock
+        self._is_recorded = calls_tools and (uses_clock or uses_files)
+        self._context = context
+        self._folder = _SandboxFolder(folder)
+        self._mirror = Mirror(self._folder) if uses_files else None
+        self._syncs = 0
         self._now = 0.0
 
     async def sync(self) -> None:
         """Carry changed files both ways, and set the clock."""
-        replayed = True
+        is_replay = True
 
-        async def look() -> Any:
-            nonlocal replayed
-            replayed, mirror = False, self._mirror
-            lines = [*await mirror.pull(self._context), *await mirror.push(self._context)] if mirror else []
-            received, self._folder.received = self._folder.received, {}
-            folders = sorted(await run_sync(_empty_folders, self._context.folder) - self._folder.made) if mirror else []
-            return {"time": time.time(), "files": received, "folders": folders, "changes": lines}
+        async def sync_now() -> Any:
+            nonlocal is_replay
+            is_replay = False
+            return await self._exchange_files()
 
-        seen: Any = await (self._context.once(f"sync{next(self._syncs)}", look) if self._is_recorded else look())
-        self._now = max(self._now, seen["time"])
-        self.changes += seen["changes"]
-        if replayed and self._mirror:
-            for name, digest in seen["files"].items():
-                content = await self._context.version(name, digest) if digest else None
-                await (self._folder.remove(name) if content is None else self._folder.write(name, content))
-            self._folder.received.clear()
-            await self._mirror.skip()
-        for name in seen["folders"]:
+        if self._is_recorded:
+            self._syncs += 1
+            record: Any = await self._context.once(f"sync{self._syncs}", sync_now)
+        else:
+            record = await sync_now()
+        self._now = max(self._now, record["time"])
+        self.changes += record["changes"]
+        if is_replay:
+            await self._restore_files(record["files"])
+        for name in record["folders"]:
             await self._folder.make(name)
 
+    async def _exchange_files(self) -> dict[str, Any]:
+        """Do a sync, and return its record. The step's name and these keys are a stored format."""
+        changes = []
+        folders = []
+        if self._mirror:
+            changes += await self._mirror.pull(self._context)
+            changes += await self._mirror.push(self._context)
+            empty = await run_sync(_empty_folders, self._context.folder)
+            folders = sorted(empty - self._folder.made)
+        files = self._folder.received
+        self._folder.received = {}
+        return {"time": time.time(), "files": files, "folders": folders, "changes": changes}
+
+    async def _restore_files(self, digests: dict[str, str | None]) -> None:
+        """Give the sandbox the versions that a recorded sync gave it, without writing to the workspace again."""
+        if self._mirror is None:
+            return
+        for name, digest in digests.items():
+            content = await self._context.version(name, digest) if digest else None
+            if content is None:
+                await self._folder.remove(name)
+            else:
+                await self._folder.write(name, content)
+        self._folder.received.clear()
+        await self._mirror.skip()
+
     async def finish(self) -> None:
-        self.changes += await self._mirror.pull(self._context) if self._mirror else []
+        """Carry back what the program changed after the last sync."""
+        if self._mirror:
+            self.changes += await self._mirror.pull(self._context)
 
     async def clear_times(self) -> None:
         """Set each file's time to zero, since the true one would differ after a resume."""
@@ -70,19 +103,29 @@ class Surroundings:
 
     def clock(self, function: str, arguments: tuple[Any, ...]) -> object:
         """The answer to one of CLOCK_FUNCTIONS. Like monty's own clock, this one is in UTC, and never stands still."""
-        self._now += 1e-5
+        self._now += _CLOCK_TICK_SECONDS
         now = datetime.fromtimestamp(self._now, UTC)
-        if function == "datetime.now":
-            return now.astimezone(arguments[0]) if any(arguments) else now.replace(tzinfo=None)
-        return now.date() if function == "date.today" else self._now
+        if function == "time.time":
+            return self._now
+        if function == "date.today":
+            return now.date()
+        if any(arguments):  # datetime.now with a time zone.
+            return now.astimezone(arguments[0])
+        return now.replace(tzinfo=None)
 
 
 def _empty_folders(top: Path) -> set[str]:
-    """Other folders reach the sandbox with their files."""
-    return {Path(path).relative_to(top).as_posix() for path, *entries in os.walk(top) if not any(entries)} - {"."}
+    """The folders that must be made one by one. The others reach the sandbox with their files."""
+    empty = set()
+    for path, folders, files in os.walk(top):
+        if not folders and not files:
+            empty.add(Path(path).relative_to(top).as_posix())
+    return empty - {"."}
 
 
-class _Folder:
+class _SandboxFolder:
+    """The local folder that monty mounts, as a `Disk`."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._writes: Counter[str] = Counter()
@@ -91,16 +134,18 @@ class _Folder:
         self.made: set[str] = set()
         """The empty folders that were put here."""
 
-    async def listing(self) -> Mapping[str, tuple[int, object]]:
+    async def listing(self) -> Mapping[str, FileState]:
         return await run_sync(self._list)
 
-    def _list(self) -> dict[str, tuple[int, object]]:
-        found: dict[str, tuple[int, object]] = {}
-        for place in Places(self._path).walk():
-            if (status := place.path.stat()).st_mtime_ns:  # Two writes may share a time, so the time is a mere flag.
-                os.utime(place.path, ns=(0, 0))
-                self._writes[place.name] += 1
-            found[place.name] = status.st_size, (status.st_ino, self._writes[place.name])
+    def _list(self) -> dict[str, FileState]:
+        """Two writes may share a time. So each listing sets the times to zero, and any other time means a write."""
+        found = {}
+        for file in PathGuard(self._path).walk():
+            status = file.path.stat()
+            if status.st_mtime_ns != 0:
+                os.utime(file.path, ns=(0, 0))
+                self._writes[file.name] += 1
+            found[file.name] = FileState(status.st_size, version=(status.st_ino, self._writes[file.name]))
         return found
 
     async def read(self, name: str) -> bytes:

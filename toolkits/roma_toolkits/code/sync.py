@@ -2,21 +2,26 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from anyio.to_thread import run_sync
 
 from roma_engine import ToolContext, ToolError
-from roma_toolkits.paths import MAX_FILE_BYTES, Place, Places
+from roma_toolkits.paths import MAX_FILE_BYTES, AllowedPath, PathGuard
 
 MAX_CHANGED_FILES = 1_000
+
+
+class FileState(NamedTuple):
+    size: int
+    version: object
+    """A value that changes when the file does."""
 
 
 class Disk(Protocol):
     """A sandbox's folder. Names are relative."""
 
-    async def listing(self) -> Mapping[str, tuple[int, object]]:
-        """Each file's size, and a value that changes when the file does."""
+    async def listing(self) -> Mapping[str, FileState]: ...
 
     async def read(self, name: str) -> bytes: ...
 
@@ -30,60 +35,76 @@ class Mirror:
 
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
-        self._here: dict[str, str] = {}
-        self._there: Mapping[str, tuple[int, object]] = {}
+        # Both sides as they were at the last copy: the workspace's stamps, and the sandbox's listing.
+        self._workspace: dict[str, str] = {}
+        self._sandbox: Mapping[str, FileState] = {}
 
     async def push(self, context: ToolContext) -> list[str]:
         """Bring the sandbox up to date, and return a line for each file that was left out."""
-        files, lines = await run_sync(_stamps, context), []
-        for name in (self._here.keys() & self._there.keys()) - files.keys():
-            await self._disk.remove(name)
-        self._here = {name: stamp for name, stamp in self._here.items() if name in files}
-        for name, (place, stamp) in files.items():
-            if self._here.get(name) != stamp:
-                try:
-                    await self._disk.write(name, await run_sync(place.content))
-                    self._here[name] = stamp
-                except ToolError as error:
-                    lines.append(f"Not in the sandbox: {error}")
-        self._there = await self._disk.listing()
+        files = await run_sync(_stamps, context)
+        for name in self._workspace.keys() - files.keys():
+            if name in self._sandbox:
+                await self._disk.remove(name)
+            del self._workspace[name]
+        lines = []
+        for name, (file, stamp) in files.items():
+            if self._workspace.get(name) == stamp:
+                continue
+            try:
+                await self._disk.write(name, await run_sync(file.content))
+                self._workspace[name] = stamp
+            except ToolError as error:
+                lines.append(f"Not in the sandbox: {error}")
+        self._sandbox = await self._disk.listing()
         return lines
 
     async def skip(self) -> None:
         """Take the sandbox's changes as already carried back, and all its files as out of date."""
-        self._there = await self._disk.listing()
-        self._here = dict.fromkeys(self._there, "")
+        self._sandbox = await self._disk.listing()
+        self._workspace = dict.fromkeys(self._sandbox, "")
 
     async def pull(self, context: ToolContext) -> list[str]:
         """Bring the workspace up to date, and return a line for each change."""
-        before, self._there = self._there, await self._disk.listing()
-        workspace, lines = await run_sync(Places, context.folder), []
-        for name in sorted((before.keys() & self._here.keys()) - self._there.keys()):
+        before = self._sandbox
+        self._sandbox = await self._disk.listing()
+        deleted = [name for name in before if name in self._workspace and name not in self._sandbox]
+        changed = [name for name, state in self._sandbox.items() if before.get(name) != state]
+        lines = await self._delete(sorted(deleted), context)
+        lines += await self._save(sorted(changed), context)
+        return lines
+
+    async def _delete(self, names: list[str], context: ToolContext) -> list[str]:
+        for name in names:
             with suppress(FileNotFoundError, ToolError):  # Another leaf has deleted it.
                 await context.delete(name)
-            del self._here[name]
-            lines.append(f"Deleted {name}.")
-        changed = sorted(name for name, status in self._there.items() if before.get(name) != status)
-        room = MAX_FILE_BYTES
-        for name in changed[:MAX_CHANGED_FILES]:
+            del self._workspace[name]
+        return [f"Deleted {name}." for name in names]
+
+    async def _save(self, names: list[str], context: ToolContext) -> list[str]:
+        guard = await run_sync(PathGuard, context.folder)
+        lines = []
+        bytes_left = MAX_FILE_BYTES
+        for name in names[:MAX_CHANGED_FILES]:
+            size = self._sandbox[name].size
+            if size > bytes_left:
+                lines.append(f"{name} was not saved. A program can save {MAX_FILE_BYTES // 10**6} MB at most.")
+                continue
+            bytes_left -= size
             try:
-                if self._there[name][0] > room:
-                    raise ToolError(f"A program can save {MAX_FILE_BYTES // 10**6} MB at most.")
-                room -= self._there[name][0]
-                place = await run_sync(workspace.writable, name)
-                await context.write(place.name, await self._disk.read(name))
-                self._here[name] = await run_sync(place.stamp)
+                file = await run_sync(guard.writable, name)
+                await context.write(file.name, await self._disk.read(name))
+                self._workspace[name] = await run_sync(file.stamp)
                 lines.append(f"Saved {name}.")
             except (ToolError, OSError) as error:
                 lines.append(f"{name} was not saved. {error}")
-        if len(changed) > MAX_CHANGED_FILES:
-            lines.append(f"Only the first {MAX_CHANGED_FILES:,} of {len(changed):,} files were saved.")
+        if len(names) > MAX_CHANGED_FILES:
+            lines.append(f"Only the first {MAX_CHANGED_FILES:,} of {len(names):,} files were saved.")
         return lines
 
 
-def _stamps(context: ToolContext) -> dict[str, tuple[Place, str]]:
+def _stamps(context: ToolContext) -> dict[str, tuple[AllowedPath, str]]:
     stamps = {}
-    for place in Places(context.folder).walk():
+    for file in PathGuard(context.folder).walk():
         with suppress(FileNotFoundError):
-            stamps[place.name] = (place, place.stamp())
+            stamps[file.name] = (file, file.stamp())
     return stamps

@@ -19,6 +19,8 @@ You get what it prints and its last expression. Variables are not kept, but file
 the workspace, are. Call a tool by its full name, as in `rows = await data__query(sql="...")`: it returns its data, or
 else its text, and raises RuntimeError if it fails. asyncio.gather runs calls at once.
 """
+_WITH_E2B = "A program that names no tool has full Python with packages, and its charts are saved. One that does has "
+_WITHOUT_E2B = "The language is "
 _SUBSET = """a subset of Python, with no packages, network, `yield` or `del`. It can import math, json, re, datetime,
 collections, itertools, functools, dataclasses, random, statistics, decimal, csv, hashlib, pathlib and asyncio."""
 
@@ -32,6 +34,8 @@ class Options(Strict):
 
 
 class _Unusable(Toolkit):
+    """A toolkit whose description says why it has no tools."""
+
     async def tools(self) -> Sequence[Tool]:
         raise ToolError(self.description)
 
@@ -44,7 +48,7 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         return _Unusable("code", 'The E2B sandbox needs a key. Set E2B_API_KEY, or sandbox = "monty".')
     if options.sandbox == "e2b" and not installed:
         return _Unusable("code", "The E2B sandbox needs its SDK. Install roma-mcp[e2b].", secrets=[key])
-    remote = options.sandbox != "monty" and key and installed
+    uses_e2b = options.sandbox != "monty" and bool(key) and installed
 
     def sandbox(context: ToolContext) -> e2b.Sandbox:
         if "code" not in context.state:
@@ -54,9 +58,8 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         return found
 
     async def run(code: Program, context: ToolContext) -> ToolResult:
-        if fenced := re.fullmatch(r"```\w*\n(.*)```", code.strip(), re.S):
-            code = fenced[1]
-        if remote and not monty.calls_tools(code, context):
+        code = _unfenced(code)
+        if uses_e2b and not monty.calls_tools(code, context):
             return await sandbox(context).run(code, "python", context)
         return await monty.run(code, context, options.timeout_seconds, options.memory_mb)
 
@@ -64,9 +67,14 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         """Run a bash command in the sandbox, for example to install a package."""
         return await sandbox(context).run(command, "bash", context)
 
-    full = "A program that names no tool has full Python with packages, and its charts are saved. One that does has "
-    description = _RUN + (full if remote else "The language is ") + _SUBSET
+    description = _RUN + (_WITH_E2B if uses_e2b else _WITHOUT_E2B) + _SUBSET
     tools = [Tool.of(run, description=description, effects="workspace", kinds=("code",))]
-    if remote:
+    if uses_e2b:
         tools.append(Tool.of(shell, effects="workspace", kinds=("code",)))
     return Toolkit("code", "Run Python in a sandbox.", tools, secrets=[key] if key else [])
+
+
+def _unfenced(code: str) -> str:
+    """Models often wrap a program in a Markdown fence."""
+    fenced = re.fullmatch(r"```\w*\n(.*)```", code.strip(), re.S)
+    return fenced[1] if fenced else code

@@ -5,15 +5,27 @@ from contextlib import suppress
 from typing import Any
 
 from roma_engine import ToolContext, ToolError, ToolResult
-from roma_toolkits.data.sql import render, to_parquet
-from roma_toolkits.formats.delimited import is_labels, split
-from roma_toolkits.formats.notes import NOTE
-from roma_toolkits.formats.sheets import Sheet, from_records, from_text, record_lists
+from roma_toolkits.data.database import to_parquet
+from roma_toolkits.data.sql import render
+from roma_toolkits.formats.delimited import split
+from roma_toolkits.formats.notes import NOTE, note_line
+from roma_toolkits.formats.sheets import from_text
+from roma_toolkits.formats.sheets.records import Keys, from_records, record_lists
+from roma_toolkits.formats.sheets.rows import is_labels
+from roma_toolkits.formats.sheets.sheet import Sheet
 from roma_toolkits.isolated import isolated
 
 MIN_ROWS = 5
 SAMPLE_ROWS = 5
-MAX_BESIDE_CHARACTERS = 2_000
+MAX_BESIDE_CHARACTERS = 2_000  # With more than this beside its rows, a result is not mainly a table.
+
+# The parts of a description together stay under the size at which the engine cuts results.
+_MAX_PART_CHARACTERS = 2_000
+_MAX_NOTES_CHARACTERS = 800
+_MAX_CELL_CHARACTERS = 100
+_LINES_WITH_NOTES = 20  # A tool puts its notes first.
+_MAX_NAME_CHARACTERS = 60
+_MAX_WORDS_PER_NAME = 3
 
 
 async def save_table(result: ToolResult, name: str, context: ToolContext) -> ToolResult:
@@ -24,53 +36,85 @@ async def save_table(result: ToolResult, name: str, context: ToolContext) -> Too
         converted = await isolated(_convert, result.text, result.data, name)
         if converted is None:
             return result
-        await context.write(f"{name}.parquet", converted[0])
+        parquet, description = converted
+        await context.write(f"{name}.parquet", parquet)
     except ToolError:  # The call itself succeeded, and its text is still good.
         return result
-    return result.model_copy(update={"text": converted[1]})
+    return result.model_copy(update={"text": description})
 
 
 def _convert(text: str, data: Any, name: str) -> tuple[bytes, str] | None:
-    sheet, beside = _find(text, data)
-    if sheet is None or not sheet.columns or sheet.length < MIN_ROWS:
+    sheet, beside = _find_table(text, data)
+    if sheet is None or sheet.length < MIN_ROWS:
         return None
+    return to_parquet(sheet), _describe(sheet, name, text, beside)
+
+
+def _describe(sheet: Sheet, name: str, text: str, beside: str) -> str:
     columns = ", ".join(f"{label} {column.type}" for label, column in sheet.columns.items())
-    sample = [[_short(column.values[i]) for column in sheet.columns.values()] for i in range(SAMPLE_ROWS)]
+    first_lines = text.split("\n", _LINES_WITH_NOTES)[:_LINES_WITH_NOTES]
+    tool_notes = [line for line in first_lines if line.startswith(NOTE)]
+    sample = []
+    for index in range(SAMPLE_ROWS):
+        sample.append([_shorten(column.values[index], _MAX_CELL_CHARACTERS) for column in sheet.columns.values()])
+
     lines = [
         f"Saved as the table {name} ({name}.parquet), with {sheet.length:,} rows. Read it with data__query.",
-        f"Columns: {_short(columns, 2000)}",
-        _short("\n".join(line for line in text.split("\n", 20)[:20] if line.startswith(NOTE)), 800),
-        _short("\n".join(f"{NOTE}{note}." for note in sheet.notes), 800),
-        beside and f"Beside the rows: {beside}",
-        f"First rows:\n{_short(render(list(sheet.columns), sample), 2000)}",
+        f"Columns: {_shorten(columns, _MAX_PART_CHARACTERS)}",
+        _shorten("\n".join(tool_notes), _MAX_NOTES_CHARACTERS),
+        _shorten("\n".join(map(note_line, sheet.notes)), _MAX_NOTES_CHARACTERS),
     ]
-    return to_parquet(sheet), "\n".join(filter(None, lines))
+    if beside:
+        lines.append(f"Beside the rows: {beside}")
+    lines.append(f"First rows:\n{_shorten(render(list(sheet.columns), sample), _MAX_PART_CHARACTERS)}")
+    return "\n".join(line for line in lines if line)
 
 
-def _find(text: str, data: Any) -> tuple[Sheet | None, str]:
+def _find_table(text: str, data: Any) -> tuple[Sheet | None, str]:
     """The table, and as JSON whatever came with it, such as units or a cursor."""
     if data in (None, {"result": text}):  # The Python SDK wraps a tool's text so.
         with suppress(ValueError):
             data = json.loads(text)
-    if len(lists := record_lists(data)) == 1:
-        [(path, records)] = lists.items()
-        beside = json.dumps(rest, ensure_ascii=False) if (rest := _without(data, path)) else ""
-        return (from_records(records), beside) if len(beside) <= MAX_BESIDE_CHARACTERS else (None, "")
+    lists = record_lists(data)
+    if len(lists) == 1:
+        [(keys, records)] = lists.items()
+        rest = _without(data, keys)
+        beside = json.dumps(rest, ensure_ascii=False) if rest else ""
+        if len(beside) <= MAX_BESIDE_CHARACTERS:
+            return from_records(records), beside
+    elif _is_csv(text):
+        return from_text(text), ""
+    return None, ""
+
+
+def _is_csv(text: str) -> bool:
+    """Prose has commas too, so only a header of short names over rows of just that width counts."""
     if text.lstrip().startswith(("{", "[")):
-        return None, ""
-    # Prose has commas too, so only a header of short names over rows of just that width counts as CSV.
-    header, *rows = [row for row in split(text)[0] if any(row)] or [[]]
-    named = len(set(header)) == len(header) > 1 and is_labels(header) and max(map(len, header)) <= 60
-    named = named and len(" ".join(header).split()) <= 3 * len(header) and not header[-1].endswith(".")
-    return from_text(text) if named and all(len(row) == len(header) for row in rows) else None, ""
+        return False
+    grid, _ = split(text)
+    rows = [row for row in grid if any(row)]
+    return bool(rows) and _is_short_names(rows[0]) and all(len(row) == len(rows[0]) for row in rows)
 
 
-def _without(value: Any, path: tuple[str, ...]) -> Any:
-    if not path:
+def _is_short_names(row: list[str]) -> bool:
+    if len(row) < 2 or len(set(row)) < len(row) or not is_labels(row):
+        return False
+    is_sentence = row[-1].endswith(".") or len(" ".join(row).split()) > _MAX_WORDS_PER_NAME * len(row)
+    return not is_sentence and max(map(len, row)) <= _MAX_NAME_CHARACTERS
+
+
+def _without(value: Any, keys: Keys) -> Any:
+    """A JSON value without what `keys` lead to, and without the objects that this leaves empty."""
+    if not keys:
         return None
-    rest = {key: item for key, item in value.items() if key != path[0]}
-    return {**rest, path[0]: inner} if (inner := _without(value[path[0]], path[1:])) else rest
+    rest = dict(value)
+    inner = _without(rest.pop(keys[0]), keys[1:])
+    if inner:
+        rest[keys[0]] = inner
+    return rest
 
 
-def _short(value: Any, most: int = 100) -> Any:
-    return f"{value[:most]}…" if isinstance(value, str) and len(value) > most else value
+def _shorten(value: Any, limit: int) -> Any:
+    if isinstance(value, str) and len(value) > limit:
+        return f"{value[:limit]}…"
+    return value

@@ -8,8 +8,9 @@ from anyio.to_thread import run_sync
 from pydantic import Field
 
 from roma_engine import Strict, Tool, ToolContext, Toolkit, ToolkitConfig, ToolResult
-from roma_toolkits.data import sql as database
-from roma_toolkits.formats import text as reading
+from roma_toolkits.data.catalogue import Catalogue, load_catalogue
+from roma_toolkits.data.sql import describe_tables, run_query
+from roma_toolkits.formats import text
 from roma_toolkits.isolated import isolated
 
 LOAD_SECONDS = 300
@@ -27,19 +28,27 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
 
         Each file is a table named by its stem: `SELECT * FROM sales` reads sales.csv. Heed the notes in the result.
         """
-        return await isolated(database.query, await _catalogue(context, sql), sql, seconds=options.timeout_seconds)
+        catalogue = await _catalogue(context, sql)
+        return await isolated(run_query, catalogue, sql, seconds=options.timeout_seconds)
 
     async def tables(context: ToolContext, page: int = 1) -> str:
         """List the tables with their columns, types and row counts."""
-        return reading.page(await isolated(database.describe, await _catalogue(context, None)), page)
+        catalogue = await _catalogue(context, None)
+        return text.page(await isolated(describe_tables, catalogue), page)
 
     tools = [Tool.of(function, kinds=("think", "search", "code")) for function in (query, tables)]
     return Toolkit("data", "SQL over the run's CSV, JSON, xlsx and Parquet files.", tools)
 
 
-async def _catalogue(context: ToolContext, sql: str | None) -> database.Catalogue:
+async def _catalogue(context: ToolContext, sql: str | None) -> Catalogue:
+    cache = await _cache_folder(context)
+    return await isolated(load_catalogue, context.folder, cache, sql, seconds=LOAD_SECONDS)
+
+
+async def _cache_folder(context: ToolContext) -> Path:
+    """Where the run keeps its converted files until it ends."""
     if "data" not in context.state:
-        made = await run_sync(lambda: TemporaryDirectory(prefix="roma-tables-", ignore_cleanup_errors=True))
-        context.on_close(lambda: run_sync(made.cleanup))
-        context.state.setdefault("data", Path(made.name))
-    return await isolated(database.catalogue, context.folder, context.state["data"], sql, seconds=LOAD_SECONDS)
+        folder = await run_sync(lambda: TemporaryDirectory(prefix="roma-tables-", ignore_cleanup_errors=True))
+        context.on_close(lambda: run_sync(folder.cleanup))
+        context.state.setdefault("data", Path(folder.name))  # Another leaf may have made one meanwhile.
+    return Path(context.state["data"])

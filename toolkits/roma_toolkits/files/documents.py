@@ -11,12 +11,19 @@ from pydantic import Field
 
 from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
 from roma_toolkits.files import index
+from roma_toolkits.files.passages import read_record
 from roma_toolkits.files.toolkit import read_page
-from roma_toolkits.formats import text as reading
+from roma_toolkits.formats import text
+from roma_toolkits.formats.notes import note_line
 from roma_toolkits.isolated import isolated
-from roma_toolkits.paths import Places
+from roma_toolkits.paths import PathGuard
 
 MAX_CHARACTERS = 7_600  # Longer results would be saved as a table instead of being read.
+
+_MIN_EXCERPT_CHARACTERS = 80
+_LABEL_CHARACTERS = 15  # What a hit takes beside its title, place and excerpt.
+_FORGET_SECONDS = 10
+_PLACE = re.compile(r"(?P<path>.*?)(?:#(?:line=(?P<line>\d{1,9}))?&?(?:part=(?P<page>\d{1,9}))?)?", re.S)
 
 
 class Options(Strict):
@@ -26,7 +33,7 @@ class Options(Strict):
 def toolkit(config: ToolkitConfig) -> Toolkit:
     options = Options.model_validate(config.options)
     database = config.home / "documents-1.db"
-    turn = anyio.Lock()  # Leaves that search at once would each index the same files.
+    lock = anyio.Lock()  # Leaves that search at once would each index the same files.
 
     async def search(
         query: Annotated[str, Field(max_length=10_000)],
@@ -40,17 +47,19 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         if "documents" not in context.state:
             context.state["documents"] = True
             context.on_close(lambda: _forget(database, context.folder))
-        places = await run_sync(Places, context.folder, config.roots, config.home)
-        arguments = (database, places, query, limit, options.index_seconds)
-        async with turn:
+        guard = await run_sync(PathGuard, context.folder, config.roots, config.home)
+        # Indexing stops only between files, so the worker gets time to finish its last one and to search.
+        seconds = options.index_seconds + 2 * index.FILE_SECONDS
+        async with lock:
             hits, notes = await isolated(
-                index.search, *arguments, seconds=options.index_seconds + 2 * index.FILE_SECONDS
+                index.search, database, guard, query, limit, options.index_seconds, seconds=seconds
             )
         return _present(hits, notes, query)
 
     async def read(place: str, context: ToolContext, page: int | None = None) -> ToolResult:
         """Read the document at a place that a search gave."""
-        return await isolated(_read, await run_sync(Places, context.folder, config.roots, config.home), place, page)
+        guard = await run_sync(PathGuard, context.folder, config.roots, config.home)
+        return await isolated(_read, guard, place, page)
 
     tools = [Tool.of(function, kinds=("search", "code")) for function in (search, read)]
     return Toolkit("documents", "Search and read the user's own documents.", tools)
@@ -59,45 +68,70 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
 async def _forget(database: Path, folder: Path) -> None:
     with suppress(ToolError):  # What stays behind is still visible only to its own run.
         if await anyio.Path(database).exists():
-            await isolated(index.forget, database, folder, seconds=10)
+            await isolated(index.forget, database, folder, seconds=_FORGET_SECONDS)
 
 
 def _fragment(line: int, page: int) -> str:
-    return "&".join(f"{name}={number}" for name, number in (("line", line), ("part", page)) if number)
+    parts = []
+    if line:
+        parts.append(f"line={line}")
+    if page:
+        parts.append(f"part={page}")
+    return "&".join(parts)
 
 
 def _present(hits: list[index.Hit], notes: list[str], query: str) -> ToolResult:
-    sources = [hit.place.source(hit.title, _fragment(hit.line, hit.page)) for hit in hits]
-    footer = [f"Note: {note}." for note in notes]
-    room = MAX_CHARACTERS - sum(map(len, footer)) - sum(len(s.title) + len(s.uri) + 15 for s in sources)
-    blocks, rows = [], list[Any]()
+    sources = [hit.file.source(hit.title, _fragment(hit.line, hit.page)) for hit in hits]
+    footer = [note_line(note) for note in notes]
+    headings_size = sum(len(source.title) + len(source.uri) + _LABEL_CHARACTERS for source in sources)
+    excerpts_size = MAX_CHARACTERS - headings_size - sum(map(len, footer))
+
+    blocks = []
+    rows: list[Any] = []
     for hit, source in zip(hits, sources, strict=True):
-        blocks.append(f"{hit.title}\nPlace: {source.uri}\n{_excerpt(hit.passage, query, max(80, room // len(hits)))}")
+        excerpt = _excerpt(hit.passage, query, max(_MIN_EXCERPT_CHARACTERS, excerpts_size // len(hits)))
+        blocks.append(f"{hit.title}\nPlace: {source.uri}\n{excerpt}")
         rows.append({"title": hit.title, "passage": hit.passage, "place": source.uri})
-    text = "\n\n".join([*(blocks or ["No passage matches. Try other words."]), *footer])
-    return ToolResult(text=text, data=rows, sources=list({source.uri: source for source in sources}.values()))
+    if not hits:
+        blocks.append("No passage matches. Try other words.")
+    distinct = {source.uri: source for source in sources}
+    return ToolResult(text="\n\n".join(blocks + footer), data=rows, sources=list(distinct.values()))
 
 
 def _excerpt(passage: str, query: str, size: int) -> str:
     """The stretch of a passage that has most of the query's words."""
     if len(passage) <= size:
         return passage
-    words = set(re.findall(r"\w{3,}", query.lower())[:100])
-    starts = [*range(0, len(passage) - size, size // 4), len(passage) - size]
-    start = max(starts, key=lambda at: sum(len(word) for word in words if word in passage[at : at + size].lower()))
-    return f"{'…' if start else ''}{passage[start : start + size]}{'…' if start + size < len(passage) else ''}"
+    words = set(re.findall(r"\w{3,}", query.lower())[: index.MAX_QUERY_WORDS])
+
+    def score(start: int) -> int:
+        stretch = passage[start : start + size].lower()
+        return sum(len(word) for word in words if word in stretch)
+
+    last_start = len(passage) - size
+    best = max([*range(0, last_start, size // 4), last_start], key=score)
+    excerpt = passage[best : best + size]
+    if best > 0:
+        excerpt = f"…{excerpt}"
+    if best < last_start:
+        excerpt = f"{excerpt}…"
+    return excerpt
 
 
-def _read(places: Places, name: str, page: int | None) -> ToolResult:
-    match = re.fullmatch(r"(.*?)(?:#(?:line=(\d{1,9}))?&?(?:part=(\d{1,9}))?)?", name, re.S)
-    assert match
-    place, line = places.find(match[1]), int(match[2] or 0)
-    page = int(match[3] or 1) if page is None else page
+def _read(guard: PathGuard, place: str, page: int | None) -> ToolResult:
+    parts = _PLACE.fullmatch(place)
+    assert parts  # The pattern fits any text.
+    file = guard.find(parts["path"])
+    line = int(parts["line"] or 0)
+    if page is None:
+        page = int(parts["page"] or 1)
     if not line:
-        return read_page(place, page)
-    lines = place.document().text.split("\n")
+        return read_page(file, page)
+
+    lines = file.document().text.split("\n")
     if line > len(lines):
-        raise ToolError(f"{place.name} has no line {line}. Search again for the place.")
-    title, text = index.record(lines[line - 1])
-    source = place.source(title, _fragment(line, page if len(text) > reading.PAGE_CHARACTERS else 0))
-    return ToolResult(text=f"{title}\n\n{reading.page(text, page)}".strip(), sources=[source])
+        raise ToolError(f"{file.name} has no line {line}. Search again for the place.")
+    record = read_record(lines[line - 1])
+    has_pages = len(record.text) > text.PAGE_CHARACTERS
+    source = file.source(record.title, _fragment(line, page if has_pages else 0))
+    return ToolResult(text=f"{record.title}\n\n{text.page(record.text, page)}".strip(), sources=[source])

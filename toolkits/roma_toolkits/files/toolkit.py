@@ -1,24 +1,24 @@
 """The `files` toolkit: writes stay in the workspace, and reads also reach the roots."""
 
 import hashlib
-import re
 import shutil
-import unicodedata
 from contextlib import suppress
-from fnmatch import fnmatch
 from typing import Annotated
 
 from anyio.to_thread import run_sync
 from pydantic import Field
 
-from roma_engine import Source, Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
-from roma_toolkits.formats import text as reading
-from roma_toolkits.formats.pdfs import without_ligatures
+from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
+from roma_toolkits.files.grep import grep
+from roma_toolkits.formats import text
 from roma_toolkits.isolated import isolated
-from roma_toolkits.paths import MAX_FILE_BYTES, RESULTS, Place, Places
+from roma_toolkits.paths import MAX_FILE_BYTES, RESULTS, AllowedPath, PathGuard
 
 IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 MAX_IMAGE_BYTES = 20_000_000
+
+_IMAGE_SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF")
+_TABLES = (".xlsx", ".xlsm", ".parquet")
 
 
 class Options(Strict):
@@ -28,30 +28,34 @@ class Options(Strict):
 def toolkit(config: ToolkitConfig) -> Toolkit:
     options = Options.model_validate(config.options)
 
-    async def places(context: ToolContext) -> Places:
-        return await run_sync(Places, context.folder, config.roots, config.home)
+    async def guard_for(context: ToolContext) -> PathGuard:
+        return await run_sync(PathGuard, context.folder, config.roots, config.home)
 
     async def read(path: str, context: ToolContext, page: int = 1) -> ToolResult:
         """Read one page of a text, PDF or HTML file, or look at an image."""
-        place = await run_sync((await places(context)).find, path)
-        if place.path.suffix.lower() in IMAGES:
-            return await _show(place, context)
-        return await isolated(read_page, place, page, seconds=options.timeout_seconds)
+        guard = await guard_for(context)
+        file = await run_sync(guard.find, path)
+        if file.suffix in IMAGES:
+            return await _show_image(file, context)
+        return await isolated(read_page, file, page, seconds=options.timeout_seconds)
 
     async def write(path: str, content: str, context: ToolContext) -> str:
         """Create or replace a text file in the workspace."""
-        place = await run_sync((await places(context)).writable, path)
+        guard = await guard_for(context)
+        file = await run_sync(guard.writable, path)
         encoded = content.encode(errors="replace")
         if len(encoded) > MAX_FILE_BYTES:
             raise ToolError(f"A file can have at most {MAX_FILE_BYTES // 10**6} MB. Split it.")
         try:
-            return f"Wrote {await context.write(place.name, encoded)} ({len(encoded):,} bytes)."
+            name = await context.write(file.name, encoded)
         except OSError as error:
-            raise ToolError(f"{place.name} cannot be written: {error.strerror}. Choose another name.") from None
+            raise ToolError(f"{file.name} cannot be written: {error.strerror}. Choose another name.") from None
+        return f"Wrote {name} ({len(encoded):,} bytes)."
 
     async def list_(context: ToolContext, path: str = ".", page: int = 1) -> str:
         """List a folder, by default the workspace and the readable roots."""
-        return reading.page(await run_sync(_list, await places(context), path), page)
+        guard = await guard_for(context)
+        return text.page(await run_sync(_list, guard, path), page)
 
     async def search(
         pattern: Annotated[str, Field(max_length=2000)], context: ToolContext, path: str = "", glob: str = "*"
@@ -60,27 +64,30 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
 
         Case is ignored. `path` narrows the search to a file or folder, and `glob` to names such as *.md.
         """
-        return await isolated(_search, await places(context), pattern, path, glob, seconds=options.timeout_seconds)
+        guard = await guard_for(context)
+        return await isolated(grep, guard, pattern, path, glob, seconds=options.timeout_seconds)
 
     async def mkdir(path: str, context: ToolContext) -> str:
         """Make a folder in the workspace."""
-        place = await run_sync((await places(context)).writable, path)
+        guard = await guard_for(context)
+        folder = await run_sync(guard.writable, path)
         try:
-            await run_sync(lambda: place.path.mkdir(parents=True, exist_ok=True))
+            await run_sync(lambda: folder.path.mkdir(parents=True, exist_ok=True))
         except OSError as error:
-            raise ToolError(f"{place.name} cannot be made: {error.strerror}. Choose another name.") from None
-        return f"Made {place.name}/."
+            raise ToolError(f"{folder.name} cannot be made: {error.strerror}. Choose another name.") from None
+        return f"Made {folder.name}/."
 
     async def delete(path: str, context: ToolContext) -> str:
         """Delete a workspace file, or a folder with all that it holds."""
-        workspace = await run_sync(Places, context.folder)
-        place = await run_sync(workspace.writable, path)
-        await run_sync(workspace.find, place.name)
-        for file in await run_sync(lambda: list(workspace.walk(place.path))):
+        workspace = await run_sync(PathGuard, context.folder)
+        target = await run_sync(workspace.writable, path)
+        await run_sync(workspace.find, target.name)  # Raises if there is nothing to delete.
+        # Files go through the context, which records each deletion. Only empty folders are left after that.
+        for file in await run_sync(lambda: list(workspace.walk(target.path))):
             await context.delete(file.name)
         with suppress(FileNotFoundError):
-            await run_sync(shutil.rmtree, place.path)
-        return f"Deleted {place.name}."
+            await run_sync(shutil.rmtree, target.path)
+        return f"Deleted {target.name}."
 
     tools = [
         Tool.of(read),
@@ -93,71 +100,38 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
     return Toolkit("files", "Read, search and write the run's files.", tools)
 
 
-def read_page(place: Place, number: int) -> ToolResult:
-    if place.path.suffix.lower() in (".xlsx", ".xlsm", ".parquet"):
-        raise ToolError(f"{place.name} is a table, not text. Query it with the data toolkit.")
-    title, text = place.document()
-    fragment = f"part={number}" if len(text) > reading.PAGE_CHARACTERS else ""
-    shown = reading.page(text, number)
-    return ToolResult(text=shown or f"({place.name} is empty.)", sources=[place.source(title, fragment)])
+def read_page(file: AllowedPath, number: int) -> ToolResult:
+    if file.suffix in _TABLES:
+        raise ToolError(f"{file.name} is a table, not text. Query it with the data toolkit.")
+    document = file.document()
+    fragment = f"part={number}" if len(document.text) > text.PAGE_CHARACTERS else ""
+    shown = text.page(document.text, number) or f"({file.name} is empty.)"
+    return ToolResult(text=shown, sources=[file.source(document.title, fragment)])
 
 
-async def _show(place: Place, context: ToolContext) -> ToolResult:
-    content, name = await run_sync(place.content), place.name
+async def _show_image(file: AllowedPath, context: ToolContext) -> ToolResult:
+    content = await run_sync(file.content)
+    name = file.name
     if len(content) > MAX_IMAGE_BYTES:
         raise ToolError(f"{name} is over the limit of {MAX_IMAGE_BYTES // 10**6} MB for an image. Scale it down.")
-    if not content.startswith((b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF")):
+    if not content.startswith(_IMAGE_SIGNATURES):
         raise ToolError(f"{name} is not a PNG, JPEG, GIF or WebP image. Save it as one.")
-    if not place.in_workspace:
-        digest = (await run_sync(hashlib.sha256, content)).hexdigest()[:16]
-        name = await context.write(f"{RESULTS}/image-{digest}{place.path.suffix.lower()}", content)
-    return ToolResult(text=f"The image {place.name}.", images=[name], sources=[place.source()])
+    if not file.in_workspace:  # A result can only show images that are in the workspace.
+        digest = await run_sync(hashlib.sha256, content)
+        name = await context.write(f"{RESULTS}/image-{digest.hexdigest()[:16]}{file.suffix}", content)
+    return ToolResult(text=f"The image {file.name}.", images=[name], sources=[file.source()])
 
 
-def _list(places: Places, name: str) -> str:
-    place = places.find(name)
-    lines = [
-        f"{child.name}/" if child.path.is_dir() else f"{child.name} ({child.path.stat().st_size:,} bytes)"
-        for child in (places.children(place.path) if place.path.is_dir() else [place])
-    ] or ["(no files)"]
-    if place.name == ".":
-        lines += [f"{root}/ (a root, read-only)" for root in places.roots]
+def _list(guard: PathGuard, name: str) -> str:
+    target = guard.find(name)
+    entries = guard.children(target.path) if target.path.is_dir() else [target]
+    lines = [_entry_line(entry) for entry in entries] or ["(no files)"]
+    if target.name == ".":
+        lines += [f"{root}/ (a root, read-only)" for root in guard.roots]
     return "\n".join(lines)
 
 
-def _plain(text: str) -> str:
-    return unicodedata.normalize("NFC", without_ligatures(text))
-
-
-def _search(places: Places, pattern: str, name: str, glob: str) -> ToolResult:
-    pattern = _plain(pattern)
-    try:
-        expression = re.compile(pattern, re.I)
-    except re.error as error:
-        raise ToolError(f"The pattern is not a regular expression: {error}. Put \\ before a literal sign.") from None
-    hits, sources, size, unread = [], dict[str, Source](), 0, []
-    for place in places.walk(*([places.find(name).path] if name else [])):
-        if not any(fnmatch(place.name.lower(), start + glob.lower().removeprefix("**/")) for start in ("", "*/")):
-            continue
-        if expression.search(_plain(place.name.rpartition("/")[2])):
-            hits.append(f"{place.name} (the name matches)")
-            size += len(hits[-1]) + 1
-        try:
-            title, text = place.document()
-        except ToolError:
-            unread.append(place.name)
-            title = text = ""
-        number = 1
-        for page_number, page in enumerate(reading.pages(text), 1):
-            for offset, line in enumerate(_plain(page).split("\n")):
-                if size > reading.PAGE_CHARACTERS - 400:
-                    hits.append("There may be more matches. Narrow the pattern, path or glob.")
-                    return ToolResult(text="\n".join(hits), sources=list(sources.values()))
-                if pattern and line and (match := expression.search(line.replace("\xa0", " "))):
-                    excerpt = line[max(0, match.start() - 100) :][:300].strip()
-                    hits.append(f"{place.name}, page {page_number}, line {number + offset}: {excerpt}")
-                    size += len(hits[-1]) + 1
-                    sources[place.name] = place.source(title)
-            number += page.count("\n")
-    skipped = [f"Files whose content could not be searched: {len(unread)}, such as {unread[0]}."] if unread else []
-    return ToolResult(text="\n".join([*(hits or ["No match."]), *skipped]), sources=list(sources.values()))
+def _entry_line(entry: AllowedPath) -> str:
+    if entry.path.is_dir():
+        return f"{entry.name}/"
+    return f"{entry.name} ({entry.path.stat().st_size:,} bytes)"

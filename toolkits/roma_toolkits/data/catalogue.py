@@ -1,0 +1,108 @@
+"""Which tables a workspace's files hold. Each file is converted to Parquet once. This runs in a worker process."""
+
+import hashlib
+import json
+import os
+import re
+import unicodedata
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from roma_engine import ToolError
+from roma_toolkits.data.database import check_parquet, to_parquet, unique_names
+from roma_toolkits.formats.sheets import read_sheets
+from roma_toolkits.paths import AllowedPath, PathGuard
+
+SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".parquet")
+
+_LISTS_TABLES = re.compile(r"\bshow\b|information_schema|duckdb_(tables|columns)")
+
+
+class Table(NamedTuple):
+    name: str
+    aliases: list[str]
+    file: AllowedPath
+    parquet: str
+    notes: list[str]
+
+
+class Catalogue(NamedTuple):
+    tables: list[Table]
+    problems: list[str]
+    """A sentence for each file that could not be read."""
+    all_names: list[str]
+    """The table name of every file, loaded or not."""
+
+
+class _Converted(NamedTuple):
+    title: str
+    parquet: str
+    notes: list[str]
+
+
+def load_catalogue(workspace: Path, cache: Path, sql: str | None) -> Catalogue:
+    """The tables that `sql` may mean, or all."""
+    files = _files_by_table_name(workspace)
+    text = unicodedata.normalize("NFC", sql or "").lower()
+    wants_all = sql is None or _LISTS_TABLES.search(text)
+    tables = []
+    problems = []
+    for name, file in files.items():
+        if wants_all or name in text or file.name.lower() in text:
+            try:
+                tables += _tables_in(file, name, cache, taken=list(files))
+            except ToolError as error:
+                problems.append(f"{file.name} is not a table. {error}")
+    return Catalogue(tables, problems, list(files))
+
+
+def _files_by_table_name(workspace: Path) -> dict[str, AllowedPath]:
+    """Files that share a stem are all named by their whole path, so that a new file never takes over a name."""
+    files = [file for file in PathGuard(workspace).walk() if file.suffix in SUFFIXES]
+    stems = [_slug(Path(file.name).stem) for file in files]
+    counts = Counter(stems)
+    names = []
+    for stem, file in zip(stems, files, strict=True):
+        names.append(stem if counts[stem] == 1 else _slug(file.name))
+    return dict(zip(unique_names(names), files, strict=True))
+
+
+def _tables_in(file: AllowedPath, name: str, cache: Path, taken: list[str]) -> list[Table]:
+    """The file's largest table has `name`. If there are several, each is also named after its sheet."""
+    if file.suffix == ".parquet":
+        check_parquet(file.path)
+        return [Table(name, [file.name], file, str(file.path), [])]
+    sheets = _convert(file, cache)
+    largest, *others = sheets
+    if not others:
+        return [Table(name, [file.name], file, largest.parquet, largest.notes)]
+
+    wanted = [f"{name}_{_slug(sheet.title)}" for sheet in sheets]
+    own_name, *other_names = unique_names(taken + wanted)[len(taken) :]
+    if not largest.title:
+        own_name = name
+    note = f"This is {own_name}, the largest table in {file.name}, which also has {', '.join(other_names)}"
+    tables = [Table(name, [own_name, file.name], file, largest.parquet, [note, *largest.notes])]
+    for other_name, sheet in zip(other_names, others, strict=True):
+        tables.append(Table(other_name, [], file, sheet.parquet, sheet.notes))
+    return tables
+
+
+def _convert(file: AllowedPath, cache: Path) -> list[_Converted]:
+    """Workers may convert one file at once, so each writes under its own process id, and renames the list last."""
+    manifest = cache / hashlib.sha256(f"{file.name} {file.stamp()}".encode()).hexdigest()
+    if not manifest.exists():
+        converted = []
+        for number, (title, sheet) in enumerate(read_sheets(file.content(), file.suffix).items()):
+            parquet = Path(f"{manifest}-{os.getpid()}-{number}.parquet")
+            parquet.write_bytes(to_parquet(sheet))
+            converted.append(_Converted(title, str(parquet), sheet.notes))
+        draft = manifest.with_suffix(f".{os.getpid()}")
+        draft.write_text(json.dumps(converted))
+        draft.replace(manifest)
+    return [_Converted(*entry) for entry in json.loads(manifest.read_text())]
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"\W+", "_", unicodedata.normalize("NFC", name).lower()).strip("_") or "unnamed"
