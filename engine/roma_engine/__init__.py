@@ -1,9 +1,10 @@
 """The ROMA loop as a library. Only the names listed here are public."""
 
 from roma_engine.api import solve
-from roma_engine.errors import OutcomeUnknown, RomaError, ToolError
-from roma_engine.models.protocol import FunctionModel, Model, Reply, Request, Traits
+from roma_engine.errors import Failure, Interruption, OutcomeUnknown, RomaError, ToolError
+from roma_engine.models.protocol import Call, FunctionModel, Message, Model, Reply, Request, ToolSpec, Traits
 from roma_engine.roles.model_roles import ModelRoles
+from roma_engine.runtime.run import Place
 from roma_engine.tools.protocol import Tool, ToolContext, Toolkit, ToolkitConfig, ToolResult
 from roma_engine.values.spec import Limits
 from roma_engine.values.tasks import (
@@ -23,13 +24,18 @@ from roma_engine.values.tasks import (
 __all__ = [
     "Approval",
     "Brief",
+    "Call",
     "Decision",
+    "Failure",
     "FunctionModel",
     "Gap",
+    "Interruption",
     "Limits",
+    "Message",
     "Model",
     "ModelRoles",
     "OutcomeUnknown",
+    "Place",
     "Plan",
     "Reply",
     "Request",
@@ -42,6 +48,7 @@ __all__ = [
     "ToolContext",
     "ToolError",
     "ToolResult",
+    "ToolSpec",
     "Toolkit",
     "ToolkitConfig",
     "Traits",

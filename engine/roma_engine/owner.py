@@ -2,65 +2,64 @@
 
 import json
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Protocol, TypeVar
 
 import anyio
 
 from roma_engine.errors import StoreError, first_cause
 from roma_engine.loop.solve import solve_root
-from roma_engine.runtime.budget import LIMIT_CODES
-from roma_engine.runtime.run import Run, Services
+from roma_engine.runtime.run import Run, Services, Sharing
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.workspace import history, make_private
 from roma_engine.storage.writer import Fenced
 from roma_engine.text.strings import scrub
-from roma_engine.values.spec import ROOT, Spec
+from roma_engine.values.spec import LIMIT_CODES, ROOT, Spec
 from roma_engine.values.tasks import Result
 
 RENEW_SECONDS = 2
-CLEANUP_SECONDS = 10
-Ending = tuple[str, tuple[str, str] | None]
+RELEASE_SECONDS = 10
+Outcome = TypeVar("Outcome", covariant=True)
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Ending:
+    """The status in which an owner leaves a run, and the code and message of its error."""
+
+    status: str
+    error: tuple[str, str] | None = None
+
+
+UNFINISHED = Ending("running")
+WAITING = Ending("waiting")  # No status: the run was marked idle, which gave up the lease too.
+
+
 @asynccontextmanager
-async def open_run(services: Services, record: RunRecord, spec: Spec, steps: list[Step]) -> AsyncIterator[Run]:
+async def open_run(
+    services: Services, record: RunRecord, spec: Spec, steps: list[Step], sharing: Sharing | None = None
+) -> AsyncIterator[Run]:
     """A run rebuilt from its steps, with its files in place. Leaving releases what its tools opened."""
-    run = Run(services, record, spec, steps)
-    try:
-        make_private(run.workspace.folder)
-    except OSError as error:
-        raise StoreError(f"Cannot create {run.workspace.folder}: {error.strerror}. Free some disk space.") from error
-    await run.workspace.restore(steps)
-    try:
+    run = Run(services, record, spec, steps, sharing or Sharing())
+    async with run.tool_session.use():
+        try:
+            make_private(run.workspace.folder)
+        except OSError as error:
+            problem = f"Cannot create {run.workspace.folder}: {error.strerror}."
+            raise StoreError(f"{problem} Free some disk space.") from error
+        await run.workspace.restore(steps)
         yield run
-    finally:
-        for cleanup in reversed(run.cleanups):
-            with anyio.move_on_after(CLEANUP_SECONDS, shield=True):
-                try:
-                    await cleanup()
-                except Exception as error:  # The other cleanups must still run.
-                    log.warning("A toolkit's cleanup raised %s.", type(error).__name__)
 
 
 async def own(run: Run) -> None:
     """Work on a claimed run. However this ends, the lease is free afterwards; a StoreError is passed on."""
-    store, record = run.services.store, run.journal.run
-    ending: Ending | None = ("running", None)
-
-    async def work() -> None:
-        nonlocal ending
-        result = await solve_root(run)
-        await _save_answer(run, result)
-        ending = conclusion(result)
-        tasks.cancel_scope.cancel()
-
+    ending = UNFINISHED
     try:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(work)
-            ending = await _attend(run)
-            tasks.cancel_scope.cancel()
+        ending = await attend(run, partial(_solve_and_save, run), _Lease(run))
     except Exception as caught:  # The last resort: a bug interrupts the run, and loses nothing.
         error = first_cause(caught)
         if isinstance(error, StoreError):
@@ -68,67 +67,138 @@ async def own(run: Run) -> None:
         if not isinstance(error, Fenced):
             message = scrub(f"{type(error).__name__}: {error}", run.secrets)
             log.error("Run %s met an internal error: %s", run.id, message)
-            ending = "interrupted", ("internal", f"An internal error stopped the run; please report it. {message}")
+            message = f"An internal error stopped the run; please report it. {message}"
+            ending = Ending("interrupted", ("internal", message))
     finally:
-        if ending:
-            with anyio.move_on_after(CLEANUP_SECONDS, shield=True), suppress(Fenced):
-                await store.release(record, run.clock.seconds, *ending)
+        if ending is not WAITING:
+            with anyio.move_on_after(RELEASE_SECONDS, shield=True), suppress(Fenced):
+                await run.store.release(run.record, run.clock.seconds, ending.status, ending.error)
 
 
-async def _attend(run: Run) -> Ending | None:
-    """Keep the lease and take in answers, until no branch can advance. None means that the run is at rest."""
-    store, journal, record = run.services.store, run.journal, run.journal.run
-    renewed = anyio.current_time()
-    while True:
-        signal = store.signal(run.id)
-        current = await store.run(run.id)
-        if current.token != record.token:
+class Duty(Protocol[Outcome]):
+    """What a process must see to while it works on a run, or on one leaf of it."""
+
+    @property
+    def node_id(self) -> str | None:
+        """The node whose answers it takes in. None means every node's."""
+
+    @property
+    def seconds_to_next_look(self) -> float: ...
+
+    async def read_state(self) -> RunRecord:
+        """Raises Fenced if the work is no longer this process's."""
+
+    async def look(self, current: RunRecord) -> Outcome | None:
+        """An outcome if the work cannot advance, and is to be put down."""
+
+
+async def attend(run: Run, work: Callable[[], Awaitable[Outcome]], duty: Duty[Outcome]) -> Outcome:
+    """Do the work, and meanwhile take in answers and see to the duty. The first of the two to end gives the outcome."""
+    outcomes: list[Outcome] = []
+
+    async def race(side: Callable[[], Awaitable[Outcome]]) -> None:
+        outcomes.append(await side())
+        tasks.cancel_scope.cancel()
+
+    async def watch() -> Outcome:
+        while True:
+            signal = run.store.signal(run.id)
+            current = await duty.read_state()
+            if await run.journal.take_in_answers(current, duty.node_id):
+                continue
+            outcome = await duty.look(current)
+            if outcome is not None:
+                return outcome
+            await signal.wait(duty.seconds_to_next_look)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(race, work)
+        tasks.start_soon(race, watch)
+    return outcomes[0]
+
+
+class _Lease:
+    """An owner's duty: renew the lease, and tell the store when the whole run only waits."""
+
+    node_id = None
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._renewed = anyio.current_time()
+
+    @property
+    def seconds_to_next_look(self) -> float:
+        return self._renewed + RENEW_SECONDS - anyio.current_time()
+
+    async def read_state(self) -> RunRecord:
+        run = self._run
+        if self.seconds_to_next_look <= 0:
+            await run.store.renew(run.record, run.clock.seconds)
+            self._renewed = anyio.current_time()
+        current = await run.store.run(run.id)
+        if current.token != run.record.token:
             raise Fenced
-        if current.answers != record.answers:
-            for step in await store.answered_steps(run.id, after=record.answers):
-                journal.deliver(step)
-            record.answers = current.answers
-        elif run.activity.idle and journal.halted:
-            code = journal.halted.code
-            return ("running", None) if code == "draining" else ("interrupted", (code, str(journal.halted)))
-        elif run.activity.idle and not current.idle:
-            keep = any(wait.keeps_run for wait in journal.waits.values())
-            if await store.mark_idle(record, run.clock.seconds, awaited=journal.waits, keep_lease=keep) and not keep:
-                return None
-        elif current.idle and not run.activity.idle:
-            await store.mark_busy(record)
-        if anyio.current_time() - renewed >= RENEW_SECONDS:
-            await store.renew(record, run.clock.seconds)
-            renewed = anyio.current_time()
-        if not (run.activity.idle and journal.halted):
-            await signal.wait(RENEW_SECONDS - (anyio.current_time() - renewed))
+        return current
+
+    async def look(self, current: RunRecord) -> Ending | None:
+        run = self._run
+        if not run.activity.idle:
+            if current.idle:
+                await run.store.mark_busy(run.record)
+            return None
+        if halt := run.journal.halted:
+            return UNFINISHED if halt.code == "draining" else Ending("interrupted", (halt.code, str(halt)))
+        if current.idle:
+            return None
+        keep = run.journal.must_keep_owner
+        marked = await run.store.mark_idle(run.record, run.clock.seconds, awaited=run.journal.awaited, keep_lease=keep)
+        return WAITING if marked and not keep else None
 
 
-def conclusion(result: Result) -> Ending:
-    """A finished run's status, and its error."""
-    limit = next((gap for gap in result.gaps if gap.code in LIMIT_CODES), None)
-    if limit:
-        return "partial", (limit.code, limit.reason)
+async def _solve_and_save(run: Run) -> Ending:
+    result = await solve_root(run)
+    if result.text:
+        await run.journal.step(Step(ROOT, "answer", "answer"), Result, partial(_save_answer, run, result))
+    return _ending_of(result)
+
+
+def _ending_of(result: Result) -> Ending:
+    for gap in result.gaps:
+        if gap.code in LIMIT_CODES:
+            return Ending("partial", (gap.code, gap.reason))
     if not result.failed:
-        return result.status, None
+        return Ending(result.status)
     cause = next((gap for gap in result.gaps if gap.code != "skipped"), result.gaps[0])
-    return "cancelled" if (cause.code, cause.node_id) == ("rejected", ROOT) else "failed", (cause.code, cause.reason)
+    was_rejected = cause.code == "rejected" and cause.node_id == ROOT
+    return Ending("cancelled" if was_rejected else "failed", (cause.code, cause.reason))
 
 
-async def _save_answer(run: Run, result: Result) -> None:
-    """Write the whole answer to the workspace, under a name that no other file has."""
-    if not result.text:
-        return
+async def _save_answer(run: Run, result: Result, step: Step) -> Result:
+    """Write the whole answer to the workspace. The step's output is the file's name."""
+    if result.data is not None:
+        suffix = "json"
+        text = json.dumps(result.data, ensure_ascii=False)
+    else:
+        suffix = "md"
+        text = result.text + _reference_list(result) if run.spec.citations else result.text
+    name = _unused_name(suffix, taken=history(await run.store.file_steps(run.id)))
+    return Result(text=await run.workspace.write(step, name, text.encode()))
 
-    async def save(step: Step) -> Result:
-        taken = history(await run.services.store.file_steps(run.id))
-        suffix, text = (
-            ("md", result.text) if result.data is None else ("json", json.dumps(result.data, ensure_ascii=False))
-        )
-        if run.spec.citations and result.data is None:
-            cited = [f"[{n}] {s.title} <{s.uri}>" for n, s in enumerate(result.sources, 1) if f"[{n}]" in result.text]
-            text += "\n\n## Sources\n\n" + "\n\n".join(cited) + "\n" if cited else ""
-        names = (f"answer{f'-{number}' if number > 1 else ''}.{suffix}" for number in range(1, len(taken) + 2))
-        return Result(text=await run.workspace.write(step, next(n for n in names if n not in taken), text.encode()))
 
-    await run.journal.step(Step(ROOT, "answer", "answer"), Result, save)
+def _reference_list(result: Result) -> str:
+    entries = [
+        f"[{number}] {source.title} <{source.uri}>"
+        for number, source in enumerate(result.sources, 1)
+        if f"[{number}]" in result.text
+    ]
+    if not entries:
+        return ""
+    return "\n\n## Sources\n\n" + "\n\n".join(entries) + "\n"
+
+
+def _unused_name(suffix: str, taken: Collection[str]) -> str:
+    name = f"answer.{suffix}"
+    numbers = count(2)
+    while name in taken:
+        name = f"answer-{next(numbers)}.{suffix}"
+    return name

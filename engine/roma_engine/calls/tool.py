@@ -2,162 +2,191 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import count
 from typing import Any
 
-from roma_engine.calls.tool_context import Context, call_key
+from roma_engine.calls.consent import Outcome, ask_to_repeat, doubtful_calls, refusal
+from roma_engine.calls.tool_context import RunAccess
 from roma_engine.errors import Failure, Interruption, OutcomeUnknown, StoreError, ToolError, first_cause, unknown
 from roma_engine.runtime.activity import Gate
+from roma_engine.runtime.budget import Amount
 from roma_engine.runtime.journal import dump
 from roma_engine.runtime.run import Place
 from roma_engine.storage.records import UNKNOWN, Step
 from roma_engine.storage.writer import Fenced
 from roma_engine.text.json_replies import violation
 from roma_engine.text.strings import scrub, shorten
-from roma_engine.tools.protocol import Tool, ToolResult
-from roma_engine.values.tasks import Approval, Decision
+from roma_engine.tools.protocol import Tool, ToolResult, call_key
+from roma_engine.values.tasks import Approval
 
 PREVIEW_CHARACTERS = 8000  # The most of one result that a prompt holds.
 log = logging.getLogger(__name__)
 
 
-class Outcome(ToolResult):
-    unknown: bool = False
-    refused: bool = False
-    reused: bool = False
-
-
 async def use_tool(at: Place, name: str, arguments: dict[str, Any] | str, allowed: Mapping[str, Tool]) -> Outcome:
     """Call one of the `allowed` tools. Whatever goes wrong comes back as a result that says so."""
-    tool, recorded = allowed.get(name), at.run.journal.recorded
-    request = Approval(
-        kind="tool", goal=at.task.goal, tool=name, arguments=arguments if isinstance(arguments, dict) else {}
-    )
-    is_new = at.id not in recorded and not _problem(at, name, arguments, allowed)
-    feedback = ""
-    if (at / "consent").id in recorded or (is_new and allowed[name].needs_approval):
-        decision = await (at / "consent").ask(request)
-        if decision.decision != "approve":
-            return _refusal("A person refused this call, so it was not made.", decision)
-        feedback = decision.feedback
+    return await _ToolCall(at, name, arguments, allowed).make()
 
-    # An identical call may have taken effect earlier in this run, or in the run that this one redoes.
-    doubtful = is_new and allowed[name].effects == "outside" and call_key(name, arguments) in at.run.doubts
-    if (doubtful or (at / "repeat").id in recorded) and (
-        refusal := await _ask_to_repeat(at / "repeat", request, "The same call was made before, with no reply.")
-    ):
-        return refusal
 
-    async def attempt(here: Place, step: Step) -> Outcome:
-        step.inputs = dump({"tool": name, "arguments": arguments})
-        if step.id in recorded and (here / "handle").id not in recorded and (not tool or tool.effects == "outside"):
-            outcome = Outcome(text="The run stopped while this call was in flight.", is_error=True, unknown=True)
-        elif mistake := _problem(at, name, arguments, allowed):
-            outcome = Outcome(text=mistake, is_error=True)
-        else:
-            outcome = await _reuse_or_call(here, step, name, request.arguments or {}, allowed)
-        if outcome.unknown:
-            step.outcome = f"{UNKNOWN}{call_key(name, arguments)}"
-            at.run.doubts.add(call_key(name, arguments))
+class _ToolCall:
+    """The tool may be gone after a resume, so the recorded steps decide first, and the tool's settings second."""
+
+    def __init__(self, at: Place, name: str, arguments: dict[str, Any] | str, allowed: Mapping[str, Tool]) -> None:
+        self._at = at
+        self._run = at.run
+        self._name = name
+        self._sent = arguments
+        """As the model sent them, which may be text that is no JSON object."""
+        self._arguments = arguments if isinstance(arguments, dict) else {}
+        self._allowed = allowed
+        self._key = call_key(name, arguments)
+
+    @property
+    def _tool(self) -> Tool:
+        return self._allowed[self._name]
+
+    async def make(self) -> Outcome:
+        at = self._at
+        request = Approval(kind="tool", goal=at.task.goal, tool=self._name, arguments=self._arguments)
+        is_new = not at.is_known and self._mistake() is None
+
+        feedback = ""
+        if (at / "consent").is_known or (is_new and self._tool.needs_approval):
+            decision = await (at / "consent").ask(request)
+            if decision.decision != "approve":
+                return refusal("A person refused this call, so it was not made.", decision)
+            feedback = decision.feedback
+
+        if (at / "repeat").is_known or (is_new and self._may_have_been_made()):
+            refused = await ask_to_repeat(at / "repeat", request, "The same call was made before, with no reply.")
+            if refused:
+                return refused
+
+        for number in count(1):
+            attempt = at if number == 1 else at / f"again{number}"
+            outcome = await attempt.step("tool", Outcome, partial(self._attempt, attempt))
+            if not outcome.unknown:
+                break
+            if refused := await ask_to_repeat(attempt / "retry", request, outcome.text):
+                return refused
+        if feedback:
+            outcome.text = f"(The person who approved this call says: {feedback})\n{outcome.text}"
         return outcome
 
-    for number in count(1):
-        here = at if number == 1 else at / f"again{number}"
-        outcome = await here.step("tool", Outcome, partial(attempt, here))
-        if not outcome.unknown:
-            break
-        if refusal := await _ask_to_repeat(here / "retry", request, outcome.text):
-            return refusal
-    if feedback:
-        outcome.text = f"(The person who approved this call says: {feedback})\n{outcome.text}"
-    return outcome
+    def _may_have_been_made(self) -> bool:
+        return self._tool.effects == "outside" and self._key in self._run.cached(doubtful_calls)
 
-
-async def _ask_to_repeat(at: Place, request: Approval, reason: str) -> Outcome | None:
-    """The refusal, if a person will not have the call made again."""
-    note = f"{reason} It may or may not have taken effect: check, and approve only to make it again."
-    decision = await at.ask(request.model_copy(update={"kind": "retry", "note": note}))
-    refusal = _refusal("It is unknown whether this call took effect. A person chose not to repeat it.", decision)
-    return None if decision.decision == "approve" else refusal
-
-
-def _refusal(text: str, decision: Decision) -> Outcome:
-    return Outcome(
-        text=f"{text} They say: {decision.feedback}" if decision.feedback else text, is_error=True, refused=True
-    )
-
-
-def _problem(at: Place, name: str, arguments: dict[str, Any] | str, allowed: Mapping[str, Tool]) -> str | None:
-    if name not in allowed:
-        return at.run.toolbox.outage(name) or unknown("tool", name, allowed)
-    if isinstance(arguments, str):
-        return f"Wrong arguments: they must be one JSON object, not {shorten(arguments, 200)!r}."
-    if allowed[name].needs_approval or allowed[name].effects == "outside":  # Spare people a call that cannot work.
-        try:
-            return f"Wrong arguments {problem}" if (problem := violation(arguments, allowed[name].parameters)) else None
+    def _mistake(self) -> str | None:
+        """Why the call cannot be made as it was asked for."""
+        if self._name not in self._allowed:
+            return self._run.toolbox.outage(self._name) or unknown("tool", self._name, self._allowed)
+        if isinstance(self._sent, str):
+            return f"Wrong arguments: they must be one JSON object, not {shorten(self._sent, 200)!r}."
+        if not (self._tool.needs_approval or self._tool.effects == "outside"):
+            return None
+        try:  # Spare people a call that cannot work.
+            problem = violation(self._arguments, self._tool.parameters)
         except Exception:  # A server's schema may be nonsense in any way. The server will judge the call itself.
             return None
-    return None
+        return f"Wrong arguments {problem}" if problem else None
 
-
-async def _reuse_or_call(
-    at: Place, step: Step, name: str, arguments: dict[str, Any], allowed: Mapping[str, Tool]
-) -> Outcome:
-    run = at.run
-    if not run.spec.reuse_calls or allowed[name].effects != "none":
-        outcome = await _call(at, step, name, arguments, allowed)
-        run.reusable.clear()  # What was read before a change may be out of date after it.
+    async def _attempt(self, at: Place, step: Step) -> Outcome:
+        step.inputs = dump({"tool": self._name, "arguments": self._sent})
+        if self._was_left_in_flight(at):
+            outcome = Outcome(text="The run stopped while this call was in flight.", is_error=True, unknown=True)
+        elif mistake := self._mistake():
+            outcome = Outcome(text=mistake, is_error=True)
+        elif self._run.spec.reuse_calls and self._tool.effects == "none":
+            outcome = await self._read_once(at, step)
+        else:
+            outcome = await self._call(at, step)
+            self._run.tool_session.reads.clear()  # What was read before a change may be out of date after it.
+        if outcome.unknown:
+            step.outcome = f"{UNKNOWN}{self._key}"
+            self._run.cached(doubtful_calls).add(self._key)
         return outcome
-    key = call_key(name, arguments)
-    while isinstance(earlier := run.reusable.get(key), Gate):
-        await earlier.wait(run.activity)
-    if earlier:
-        return Outcome.model_validate({**dict(earlier), "reused": True})
-    gate = run.reusable[key] = Gate()
-    try:
-        outcome = await _call(at, step, name, arguments, allowed)
-        if not outcome.is_error and run.reusable.get(key) is gate:
-            run.reusable[key] = outcome.model_copy()
+
+    def _was_left_in_flight(self, at: Place) -> bool:
+        """A call that saved a handle can pick its work up again, and one with no outside effects can be repeated."""
+        if not at.is_known or (at / "handle").is_known:
+            return False
+        return self._name not in self._allowed or self._tool.effects == "outside"
+
+    async def _read_once(self, at: Place, step: Step) -> Outcome:
+        """Share the result of an identical read-only call, finished or in flight."""
+        reads = self._run.tool_session.reads
+        while isinstance(earlier := reads.get(self._key), Gate):
+            await earlier.wait(self._run.activity)
+        if earlier:
+            return Outcome.model_validate({**dict(earlier), "reused": True})
+        gate = Gate()
+        reads[self._key] = gate
+        try:
+            outcome = await self._call(at, step)
+            if not outcome.is_error and reads.get(self._key) is gate:
+                reads[self._key] = outcome.model_copy()
+            return outcome
+        finally:
+            if reads.get(self._key) is gate:
+                del reads[self._key]
+            gate.open()
+
+    async def _call(self, at: Place, step: Step) -> Outcome:
+        run = self._run
+        free_slot = await run.services.tool_slots.take(run.id, at.task.rank, run.limits.max_concurrency)
+        try:
+            with run.clock.limit():
+                others = {name: tool for name, tool in self._allowed.items() if name != self._name}
+                context = _Context(at, step, others, free_slot, await run.budget.used())
+                await run.journal.begin(step, durably=self._tool.effects == "outside")
+                result = await self._call_guarded(context)
+        finally:
+            free_slot()
+        outcome = Outcome.model_validate(scrub(result.model_dump(), run.secrets))
+        for source in outcome.sources:
+            source.node_id = at.task.id
         return outcome
-    finally:
-        if run.reusable.get(key) is gate:
-            del run.reusable[key]
-        gate.open()
+
+    async def _call_guarded(self, context: "_Context") -> ToolResult:
+        try:
+            result = await self._tool.call(self._arguments, context)
+            return await self._tabulated(result, context)
+        except Exception as caught:  # A toolkit's bug must cost one call, not the run.
+            error = first_cause(caught)
+            if isinstance(error, Failure | Interruption | StoreError | Fenced):
+                raise error from None
+            if isinstance(error, ToolError):
+                is_unknown = isinstance(error, OutcomeUnknown) and self._tool.effects == "outside"
+                return Outcome(text=str(error), is_error=True, unknown=is_unknown)
+            log.warning("The tool %s raised %s.", self._name, type(error).__name__)
+            return Outcome(text=f"{self._name} failed: {type(error).__name__}: {error}", is_error=True)
+
+    async def _tabulated(self, result: ToolResult, context: "_Context") -> ToolResult:
+        """A result that is too long for a prompt becomes a table, if it is one."""
+        tabulate = self._run.services.tabulate
+        if tabulate is None or result.is_error or len(result.text) <= PREVIEW_CHARACTERS:
+            return result
+        plain_name = re.sub(r"[^a-z0-9]+", "_", self._name.lower())
+        return await tabulate(result, f"{plain_name[:40]}_{self._key[:6]}", context)
 
 
-async def _call(at: Place, step: Step, name: str, arguments: dict[str, Any], allowed: Mapping[str, Tool]) -> Outcome:
-    run, tool = at.run, allowed[name]
-    free = await run.services.tool_slots.take(run.id, at.task.rank, run.limits.max_concurrency)
-    try:
-        with run.clock.limit():
-            others = {other: tool for other, tool in allowed.items() if other != name}
-            context = Context(at, step, others, free, await run.budget.used(), use_tool)
-            await run.journal.begin(step, durably=tool.effects == "outside")
-            result = await _guarded(name, tool, arguments, context)
-    finally:
-        free()
-    outcome = Outcome.model_validate(scrub(result.model_dump(), run.secrets))
-    for source in outcome.sources:
-        source.node_id = at.task.id
-    return outcome
+class _Context(RunAccess):
+    """The whole ToolContext: a running tool may also call the leaf's other tools."""
 
+    def __init__(
+        self, at: Place, step: Step, tools: Mapping[str, Tool], free_slot: Callable[[], None], used: Amount
+    ) -> None:
+        super().__init__(at, step, free_slot, used)
+        self.tools = tools
+        self._times_called: Counter[str] = Counter()
 
-async def _guarded(name: str, tool: Tool, arguments: dict[str, Any], context: Context) -> ToolResult:
-    try:
-        result = await tool.call(arguments, context)
-        if context.tabulate and not result.is_error and len(result.text) > PREVIEW_CHARACTERS:
-            stem = f"{re.sub(r'[^a-z0-9]+', '_', name.lower())[:40]}_{call_key(name, arguments)[:6]}"
-            result = await context.tabulate(result, stem, context)
-        return result
-    except Exception as caught:  # A toolkit's bug must cost one call, not the run.
-        error = first_cause(caught)
-        if isinstance(error, Failure | Interruption | StoreError | Fenced):
-            raise error from None
-        if not isinstance(error, ToolError):
-            log.warning("The tool %s raised %s.", name, type(error).__name__)
-        text = str(error) if isinstance(error, ToolError) else f"{name} failed: {type(error).__name__}: {error}"
-        return Outcome(
-            text=text, is_error=True, unknown=isinstance(error, OutcomeUnknown) and tool.effects == "outside"
-        )
+    async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        # A program's calls may overlap, and so come in another order on a resume. The path says what was asked.
+        key = call_key(name, arguments)
+        self._times_called[key] += 1
+        with self._waiting():
+            at = self._at / f"call-{key}-{self._times_called[key]}"
+            return await use_tool(at, name, scrub(arguments), self.tools)

@@ -2,16 +2,21 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 from anyio import to_thread
 
+from roma_engine.storage.queries import NodeTotals
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.values.spec import ROOT
+
+SHAPING_ROLES = ("plan", "override")
+"""The roles of the steps from which the shape of a tree follows."""
 
 
 @dataclass(slots=True)
@@ -24,7 +29,9 @@ class Node:
     round: int = 1
     """The parent's round that added this node."""
     is_list: bool = False
+    """A sibling is done for each of its items."""
     is_each: bool = False
+    """It is done for each of a sibling's items."""
     is_call: bool = False
     note: str = ""
     status: str = "pending"
@@ -40,50 +47,62 @@ class Node:
 
 def round_of(path: str) -> int:
     """The round that a step belongs to; 0 if none."""
-    return int(match[1]) if (match := re.match(r"round(\d+)/", path)) else 0
+    match = re.match(r"round(\d+)/", path)
+    return int(match[1]) if match else 0
 
 
 def shape(goal: str, steps: Iterable[Step]) -> dict[str, Node]:
-    """The nodes by id, each before its children. `steps` are those that meet SHAPING."""
+    """The nodes by id, each before its children. `steps` are the successful ones of SHAPING_ROLES."""
     nodes = {ROOT: Node(ROOT, "root", goal)}
-    ids: dict[str, dict[str, str]] = {}
+    child_ids: dict[str, dict[str, str]] = defaultdict(dict)  # By parent, and then by the subtask's id in its plan.
     for step in sorted(steps, key=lambda step: (step.node_id.count("."), round_of(step.path))):
-        if step.node_id not in nodes:  # A rerun has kept it for a plan that is yet to be accepted.
-            continue
+        node = nodes.get(step.node_id)
+        if node is None:
+            continue  # A rerun has kept the step for a plan that is yet to be accepted.
         output = json.loads(step.output)
         if step.role == "override":
-            nodes[step.node_id].goal = output.get("goal") or nodes[step.node_id].goal
+            node.goal = output.get("goal") or node.goal
             continue
-        nodes[step.node_id].note = output.get("note") or nodes[step.node_id].note
-        entries: list[dict[str, Any]] = output.get("subtasks", [])
-        known, number = ids.setdefault(step.node_id, {}), round_of(step.path)
-        known.update((entry["id"], f"{step.node_id}.{n}") for n, entry in enumerate(entries, output.get("first", 1)))
-        listed = {entry.get("for_each") for entry in entries}
-        for entry in entries:
-            key, needs = entry["id"], [known[key] for key in entry.get("depends_on", ())]
-            nodes[known[key]] = Node(
-                known[key],
-                key,
-                entry["goal"],
-                entry.get("kind", "think"),
-                needs,
-                number,
-                key in listed,
-                "for_each" in entry,
-                "arguments" in entry,
-            )
-    return dict(sorted(nodes.items(), key=lambda item: [int(part) for part in item[0].split(".")]))
+        node.note = output.get("note") or node.note
+        for child in _children(step, output, child_ids[node.id]):
+            nodes[child.id] = child
+    return {node_id: nodes[node_id] for node_id in sorted(nodes, key=_position)}
+
+
+def _children(step: Step, plan: dict[str, Any], ids: dict[str, str]) -> Iterator[Node]:
+    entries = plan.get("subtasks", [])
+    for number, entry in enumerate(entries, plan.get("first", 1)):
+        ids[entry["id"]] = f"{step.node_id}.{number}"
+    lists = {entry.get("for_each") for entry in entries}
+    round_number = round_of(step.path)
+    for entry in entries:
+        yield Node(
+            id=ids[entry["id"]],
+            key=entry["id"],
+            goal=entry["goal"],
+            kind=entry.get("kind", "think"),
+            depends_on=[ids[key] for key in entry.get("depends_on", ()) if key in ids],
+            round=round_number,
+            is_list=entry["id"] in lists,
+            is_each="for_each" in entry,
+            is_call="arguments" in entry,
+        )
+
+
+def _position(node_id: str) -> list[int]:
+    return [int(part) for part in node_id.split(".")]
 
 
 @lru_cache(maxsize=4)
-def _shape(goal: str, steps: tuple[tuple[str, str, str, str], ...]) -> dict[str, Node]:
+def _cached_shape(goal: str, steps: tuple[tuple[str, str, str, str], ...]) -> dict[str, Node]:
     return shape(goal, (Step(node_id, path, role, output=output) for node_id, path, role, output in steps))
 
 
 async def read_shape(store: Store, run: RunRecord) -> Mapping[str, Node]:
     """The nodes without their state. A watched run's shape is worked out again only when a plan is added."""
-    steps = await store.finished_steps(run.id, "plan", "override")
-    return await to_thread.run_sync(_shape, run.goal, tuple((s.node_id, s.path, s.role, s.output) for s in steps))
+    steps = await store.finished_steps(run.id, *SHAPING_ROLES)
+    hashable = tuple((step.node_id, step.path, step.role, step.output) for step in steps)
+    return await to_thread.run_sync(_cached_shape, run.goal, hashable)
 
 
 async def read_states(store: Store, run: RunRecord, nodes: Sequence[Node]) -> list[Node]:
@@ -93,18 +112,27 @@ async def read_states(store: Store, run: RunRecord, nodes: Sequence[Node]) -> li
     result: completed, partial, failed or skipped.
     """
     found = await store.node_totals(run.id, [node.id for node in nodes])
-    unfinished = "waiting" if run.idle else "running" if run.owned else "stopped"
 
     def with_state(node: Node) -> Node:
-        if node.id not in found:
+        totals = found.get(node.id)
+        if totals is None:
             return node
-        totals = found[node.id]
-        status = totals.outcome or ("waiting" if totals.waiting else unfinished if totals.started else "pending")
-        return replace(
-            node, status=status, started=totals.started or totals.ended, ended=totals.ended, usage=totals.usage
-        )
+        started = totals.started or totals.ended
+        return replace(node, status=_status(run, totals), started=started, ended=totals.ended, usage=totals.usage)
 
     return await to_thread.run_sync(list, map(with_state, nodes))
+
+
+def _status(run: RunRecord, totals: NodeTotals) -> str:
+    if totals.outcome:
+        return totals.outcome
+    if totals.waiting:
+        return "waiting"
+    if not totals.started:
+        return "pending"
+    if run.idle:
+        return "waiting"
+    return "running" if run.owned else "stopped"
 
 
 async def read_tree(store: Store, run: RunRecord) -> dict[str, Node]:

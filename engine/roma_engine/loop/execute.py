@@ -1,106 +1,85 @@
-"""One attempt at a node's result: by a model, one tool call, a person, or from its subtasks' results."""
-
-import json
+"""Doing a task in one piece: by a model with tools, by one tool call, or by a person."""
 
 from roma_engine.calls.tool import use_tool
-from roma_engine.citations.bibliography import Bibliography
 from roma_engine.errors import Failure
-from roma_engine.roles.notes import join
-from roma_engine.runtime.budget import LIMIT_CODES
-from roma_engine.runtime.run import Place
-from roma_engine.text.json_replies import Unusable, read_data
+from roma_engine.loop import for_each
+from roma_engine.loop.node import Node
+from roma_engine.roles.conform import conform
+from roma_engine.runtime.run import Leaf, Place
 from roma_engine.text.strings import shorten
-from roma_engine.values.tasks import HUMAN, Approval, Brief, Finding, Result
+from roma_engine.values.spec import LIMIT_CODES
+from roma_engine.values.tasks import Approval, Brief, Result, Subtask
+
+EXCERPT_CHARACTERS = 2000  # Of an input that a person is shown, and of a tool's error in a gap.
 
 
-async def execute(at: Place, brief: Brief) -> Result:
-    subtask = brief.task.subtask
+async def execute(node: Node) -> Result:
+    at = node.at("execute")
+    subtask = node.task.subtask
     if subtask.for_each:
-        return Result(text="The list has no items.", data=[])
-    if subtask.executors == [HUMAN]:
-        return await conform(at, brief, await _ask_person(at, brief))
-    return await conform(at, brief, await (at.run.services.delegate or perform)(at, brief))
+        return for_each.gather(at, [])
+    leaf = leaf_for(subtask)
+    if node.run.workers and _suits_a_worker(at):
+        leaf = node.run.workers
+    return await conform(at, await leaf.perform(at, node.brief()))
 
 
-async def perform(at: Place, brief: Brief) -> Result:
-    """A leaf's own work: one tool call, or a model with tools."""
-    if brief.task.subtask.arguments is not None:
-        return await _call_directly(at, brief)
-    return await at.run.services.roles.execute(at, brief)
+def leaf_for(subtask: Subtask) -> Leaf:
+    if subtask.asks_person:
+        return PersonLeaf()
+    if subtask.arguments is not None:
+        return CallLeaf()
+    return ModelLeaf()
 
 
-async def _ask_person(at: Place, brief: Brief) -> Result:
-    task = brief.task
-    known = "\n\n".join(f"{found.goal}\n{shorten(found.result.text, 2000)}" for found in task.inputs)
-    question = Approval(kind="question", goal=task.goal, note=known or None, output_schema=task.output_schema)
-    decision = await (at / "question").ask(question)
-    if decision.decision != "approve":
-        raise Failure("rejected", f"The person did not answer. {decision.feedback}".strip())
-    return Result(text=decision.result or "", feedback=decision.feedback)
+def _suits_a_worker(at: Place) -> bool:
+    """A worker could only hand back a question for a person or a request for the host."""
+    subtask = at.task.subtask
+    if subtask.uses_model:
+        return not at.run.is_hosted(subtask.kind, "executor")
+    return not subtask.asks_person
 
 
-async def _call_directly(at: Place, brief: Brief) -> Result:
-    subtask, toolbox = brief.task.subtask, at.run.toolbox
-    tools = await toolbox.find(subtask.executors[0])
-    if not tools and not any(step_id.startswith((at / "call").id) for step_id in at.run.journal.recorded):
-        raise Failure("tool_error", toolbox.complaint(subtask.executors[0]))
-    name = next(iter(tools), subtask.executors[0])
-    # A program may call the tools that its parent may.
-    others = await toolbox.select(brief.task.within, "code") if name == "code__run" else {}
-    outcome = await use_tool(at / "call", name, subtask.arguments or {}, others | tools)
-    if outcome.is_error:
-        code = next((gap.code for gap in outcome.gaps if gap.code in LIMIT_CODES), "tool_error")
-        raise Failure("rejected" if outcome.refused else code, shorten(outcome.text, 2000))
-    gaps = [gap.model_copy(update={"node_id": brief.task.id}) for gap in outcome.gaps]
-    data = outcome.data if brief.task.output_schema else None
-    return Result(text=outcome.text, data=data, raw=not outcome.cites, sources=outcome.sources, gaps=gaps)
+class ModelLeaf:
+    async def perform(self, at: Place, brief: Brief) -> Result:
+        return await at.run.roles.execute(at, brief)
 
 
-async def aggregate(at: Place, brief: Brief) -> Result:
-    """The answer from what the subtasks gave."""
-    task, findings = brief.task, list(brief.findings.values())
-    gaps = [*(gap for finding in findings for gap in finding.result.gaps), *brief.gaps]
-    if all(finding.result.failed for finding in findings):
-        return Result(failed=True, gaps=gaps)
-    try:
-        result = await conform(at, brief, await _combine(at, brief, findings))
-    except Failure as failure:
-        if brief.attempt and not brief.attempt.failed:
-            raise  # The earlier answer stands, which is better than a list.
-        result = join(findings, citing=at.run.spec.citations, headed=True)
-        result.gaps = [task.gap(failure.code, f"The results could not be combined, so they are listed. {failure}")]
-    sources = Bibliography(citing=False)
-    sources.key([*result.sources, *(source for finding in findings for source in finding.result.sources)])
-    return result.model_copy(update={"gaps": [*gaps, *result.gaps], "sources": sources.sources})
+class PersonLeaf:
+    async def perform(self, at: Place, brief: Brief) -> Result:
+        task = at.task
+        known = "\n\n".join(f"{found.goal}\n{shorten(found.result.text, EXCERPT_CHARACTERS)}" for found in task.inputs)
+        question = Approval(kind="question", goal=task.goal, note=known or None, output_schema=task.output_schema)
+        decision = await (at / "question").ask(question)
+        if decision.decision != "approve":
+            raise Failure("rejected", f"The person did not answer. {decision.feedback}".strip())
+        return Result(text=decision.result or "", feedback=decision.feedback)
 
 
-async def _combine(at: Place, brief: Brief, findings: list[Finding]) -> Result:
-    citing = at.run.spec.citations
-    if brief.task.subtask.for_each:
-        result = join(findings, citing=citing, headed=brief.task.subtask.kind != "write")
-        if brief.task.output_schema:
-            result.data = [finding.result.text for finding in findings if not finding.result.failed]
-        return result
-    if brief.combine == "concat":
-        chosen = [finding for finding in findings if finding.kind == "write"] or findings
-        if not all(finding.result.failed for finding in chosen):
-            return join(chosen, citing=citing, headed=False)
-    if brief.combine == "last" and not findings[-1].result.failed:
-        return findings[-1].result.model_copy(update={"gaps": [], "verified": None, "verified_by": None})
-    return await at.run.services.roles.aggregate(at, brief)
+class CallLeaf:
+    """One tool call whose arguments are in the plan, with no model."""
 
+    async def perform(self, at: Place, brief: Brief) -> Result:
+        task = at.task
+        toolbox = at.run.toolbox
+        executor = task.subtask.executors[0]
+        tools = await toolbox.find(executor)
+        if not tools and not (at / "call").has_begun():
+            raise Failure("tool_error", toolbox.complaint(executor))
+        name = next(iter(tools), executor)
+        if name == "code__run":  # A program may call the tools that its parent may.
+            tools = await toolbox.select(task.within, "code") | tools
 
-async def conform(at: Place, brief: Brief, result: Result) -> Result:
-    """The result with the data that the task's schema asks for. If its text does not hold that, a model converts it."""
-    schema = brief.task.output_schema
-    if schema is None or result.failed:
-        return result
-    texts = [] if result.data is None else [json.dumps(result.data)]
-    for text in texts if result.joined else [*texts, result.text]:  # A value found in one part is not the whole.
-        try:
-            return result.model_copy(update={"data": read_data(text, schema)})
-        except Unusable:
-            continue
-    only = {"result": Finding(key="result", goal=brief.task.goal, result=result)}
-    converted = await at.run.services.roles.aggregate(at / "convert", Brief(task=brief.task, findings=only))
-    return converted.model_copy(update={"gaps": result.gaps, "sources": result.sources})
+        outcome = await use_tool(at / "call", name, task.subtask.arguments or {}, tools)
+        if outcome.refused:
+            raise Failure("rejected", shorten(outcome.text, EXCERPT_CHARACTERS))
+        if outcome.is_error:
+            code = next((gap.code for gap in outcome.gaps if gap.code in LIMIT_CODES), "tool_error")
+            raise Failure(code, shorten(outcome.text, EXCERPT_CHARACTERS))
+        return Result(
+            text=outcome.text,
+            data=outcome.data if task.output_schema else None,
+            raw=not outcome.cites,
+            sources=outcome.sources,
+            gaps=task.adopt(outcome.gaps),
+        )

@@ -42,6 +42,7 @@ class Request(BaseModel):
     messages: list[Message]
     tools: list[ToolSpec] = Field(default_factory=list)
     wants_json: bool = False
+    reply_schema: dict[str, Any] | None = Field(default=None, description="What the final reply must satisfy, as JSON.")
     max_tokens: int = 0
 
     @property

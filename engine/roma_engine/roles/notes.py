@@ -1,104 +1,131 @@
-"""Putting results together: with no model, or in groups when they are more than one prompt holds."""
+"""Results that are more than one prompt holds are read in groups, and notes on each group stand in for it."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from roma_engine.calls.tool import PREVIEW_CHARACTERS
-from roma_engine.citations.bibliography import Bibliography
 from roma_engine.errors import Failure
 from roma_engine.roles.conversation import Conversation
+from roma_engine.roles.sections import MOST_GAPS_SHOWN, Section
 from roma_engine.runtime.run import Place
-from roma_engine.text.strings import head, shorten, size
+from roma_engine.text.strings import LONGEST_LABEL, head, size
 from roma_engine.values.tasks import Finding, Result
 
 MOST_LEVELS = 6
-FRAME_CHARACTERS = 60  # The tags around one result.
+LEAST_FAN_IN = 5  # Notes are short enough that the next level reads at least this many together.
 
-TakeNotes = Callable[[Place, Sequence[Finding], int], Awaitable[Result]]
-
-
-def join(findings: Sequence[Finding], *, citing: bool, headed: bool) -> Result:
-    """The results in order, each under its goal if `headed`."""
-    bibliography = Bibliography(citing)
-    texts = []
-    for finding in findings:
-        if not finding.result.failed:
-            text = bibliography.adopt(finding.result, with_key=False)
-            goal = re.sub(r"\[(\d+)\]", r"(\1)", finding.goal) if citing else finding.goal  # It cites nothing here.
-            texts.append(f"## {shorten(goal, 300)}\n{text}" if headed else text)
-    raw = all(finding.result.raw for finding in findings if not finding.result.failed)
-    sources = [source for finding in findings for source in finding.result.sources]
-    result = bibliography.result("\n\n".join(texts), more=sources, marked=not raw)
-    result.raw, result.joined = raw, len(texts) > 1
-    result.feedback = "\n".join(dict.fromkeys(filter(None, (finding.result.feedback for finding in findings))))
-    return result
+# In characters.
+SPARE = 1000  # For the sections that are added after the results.
+SMALLEST_ROOM = 1000
+SHORTEST_NOTES = 300
+RESULT_FRAME = 60  # The tags around one result.
+NOTES_FRAME = 200
+PIECE_FRAME = 500
+GAP_LINE = 200
 
 
-async def reduce(talk: Conversation, findings: list[Finding], take_notes: TakeNotes) -> list[Finding]:
+async def condense(talk: Conversation, findings: list[Finding]) -> list[Finding]:
     """Findings that fit the prompt of `talk`: these, or notes on groups of them, or notes on those."""
-    budget = (await talk.model.traits()).prompt_characters
-    fixed = min(sum(size(str(section)) for section in talk.sections), budget // 3)
-    room = max(budget - size(talk.instructions) - fixed - 1000, 1000)
+    room = await _room_for_results(talk)
     for level in range(1, MOST_LEVELS + 1):
-        if (before := sum(map(_weight, findings))) <= room:
+        before = _total_size(findings)
+        if before <= room:
             break
-        # The room is in the path, because a model with another context after a resume makes other groups.
-        findings = await _condense(talk.at / f"notes{level}-{room}", _groups(findings, room), room, take_notes)
-        if sum(map(_weight, findings)) >= before:
+        # A resume may use a model with a smaller context, which groups the results differently. With the room in
+        # the path, it cannot mistake the recorded notes for notes on its own groups.
+        at = talk.at / f"notes{level}-{room}"
+        findings = await _take_notes_on_groups(at, _groups(findings, room), room)
+        if _total_size(findings) >= before:
             break  # The model does not condense. What is too long is passed by reference.
     return findings
 
 
-async def _condense(at: Place, groups: list[list[Finding]], room: int, take_notes: TakeNotes) -> list[Finding]:
-    length = max(room // min(len(groups), 5) - 200, 300)
+async def _room_for_results(talk: Conversation) -> int:
+    traits = await talk.model.traits()
+    whole = traits.prompt_characters
+    # Notes that were paid for stay valid when a prompt's wording has changed since, if their groups still fit.
+    for path in talk.at.paths_below():
+        recorded = re.match(r"notes1-(\d+)/", path)
+        if recorded and int(recorded[1]) < whole:
+            return int(recorded[1])
+    background = sum(size(str(section)) for section in talk.prompt.sections)
+    room = whole - size(talk.prompt.instructions) - min(background, whole // 3) - SPARE
+    return max(room, SMALLEST_ROOM)
 
-    async def condense(index: int) -> None:
+
+async def _take_notes_on_groups(at: Place, groups: list[list[Finding]], room: int) -> list[Finding]:
+    length = max(room // min(len(groups), LEAST_FAN_IN) - NOTES_FRAME, SHORTEST_NOTES)
+
+    async def replace_with_notes(index: int) -> None:
+        group = groups[index]
         try:
-            notes = await take_notes(at / f"group{index + 1}", groups[index], length)
+            notes = await _take_notes(at / f"group{index + 1}", group, length)
         except Failure:
             return  # The group stays as it is, so nothing is lost.
-        notes.gaps = [gap for finding in groups[index] for gap in finding.result.gaps]
-        span = f"notes on {groups[index][0].key} to {groups[index][-1].key}"
-        groups[index] = [Finding(key=f"part{index + 1}", goal=span, result=notes)]
+        notes.gaps = [gap for finding in group for gap in finding.result.gaps]
+        goal = f"notes on {group[0].key} to {group[-1].key}"
+        groups[index] = [Finding(key=f"part{index + 1}", goal=goal, result=notes)]
 
     async with at.run.activity.branches() as start:
         for index in range(len(groups)):
-            start(partial(condense, index))
+            start(partial(replace_with_notes, index))
     return [finding for group in groups for finding in group]
 
 
-def _weight(finding: Finding) -> int:
-    """A tool's own output counts as its preview, since reading megabytes of it through a model is rarely worth it."""
+async def _take_notes(at: Place, findings: Sequence[Finding], length: int) -> Result:
+    prompts = ["notes", "citations"] if at.run.spec.citations else ["notes"]
+    talk = Conversation(at, "aggregator", prompts)
+    talk.add_results(findings)
+    talk.add(Section("limits", f"At most {length} characters."))
+    return talk.bibliography.result(await talk.answer(str))
+
+
+def _total_size(findings: Sequence[Finding]) -> int:
+    return sum(map(_size, findings))
+
+
+def _size(finding: Finding) -> int:
     result = finding.result
-    text = min(size(result.text), PREVIEW_CHARACTERS) if _by_reference(result) else size(result.text)
-    return text + min(len(finding.goal), 300) + FRAME_CHARACTERS + 200 * min(len(result.gaps), 20)
+    text = size(result.text)
+    if _is_passed_by_reference(result):
+        text = min(text, PREVIEW_CHARACTERS)
+    label = min(len(finding.goal), LONGEST_LABEL)
+    gaps = GAP_LINE * min(len(result.gaps), MOST_GAPS_SHOWN)
+    return text + label + gaps + RESULT_FRAME
 
 
-def _by_reference(result: Result) -> bool:
+def _is_passed_by_reference(result: Result) -> bool:
+    """A tool's own output may be megabytes, which are rarely worth reading through a model."""
     return result.raw and not result.joined
 
 
 def _groups(findings: Sequence[Finding], room: int) -> list[list[Finding]]:
     groups: list[list[Finding]] = []
     left = 0
-    for piece in (piece for finding in findings for piece in _pieces(finding, room)):
-        if not groups or _weight(piece) > left:
-            groups.append([])
-            left = room
-        groups[-1].append(piece)
-        left -= _weight(piece)
+    for finding in findings:
+        for piece in _pieces(finding, room):
+            if not groups or _size(piece) > left:
+                groups.append([])
+                left = room
+            groups[-1].append(piece)
+            left -= _size(piece)
     return groups
 
 
 def _pieces(finding: Finding, room: int) -> Iterator[Finding]:
-    if _weight(finding) <= room or _by_reference(finding.result):
+    """A result that no group could hold, in pieces that end with a paragraph where they can."""
+    if _size(finding) <= room or _is_passed_by_reference(finding.result):
         yield finding
         return
-    text, position, gaps = finding.result.text, 0, finding.result.gaps
+    text = finding.result.text
+    position = 0
     while position < len(text):
-        piece = head(text[position : position + room], room - 500)
-        if position + len(piece) < len(text) and (paragraph := piece.rfind("\n\n")) > len(piece) // 2:
-            piece = piece[:paragraph]
-        yield finding.model_copy(update={"result": finding.result.model_copy(update={"text": piece, "gaps": gaps})})
-        position, gaps = position + len(piece), []
+        piece = head(text[position : position + room], room - PIECE_FRAME)
+        paragraph_end = piece.rfind("\n\n")
+        if position + len(piece) < len(text) and paragraph_end > len(piece) // 2:
+            piece = piece[:paragraph_end]
+        gaps = finding.result.gaps if position == 0 else []
+        result = finding.result.model_copy(update={"text": piece, "gaps": gaps})
+        yield finding.model_copy(update={"result": result})
+        position += len(piece)

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from roma_engine.models.protocol import Call
-from roma_engine.text.json_replies import Unusable, bracketed, values
+from roma_engine.text.json_replies import Unusable, bracketed, first_object, values
 
 AMBIGUOUS = "To call a tool, reply with only its JSON. To answer, leave that JSON out, or describe it in words."
 MALFORMED = 'No tool was called. A call is complete JSON with just these two keys: {"tool": "...", "arguments": {...}}'
@@ -17,28 +17,46 @@ _NEAR_MISS = re.compile(
 def read_calls(text: str, *, wants_data: bool) -> list[Call]:
     """The calls that a reply makes. Only the text decides, so a replay finds the same ones whatever servers are up."""
     calls: list[Call] = []
-    for span in bracketed(text) if '"tool"' in text else ():
-        value = next(values(span), None)
-        wishes = value if isinstance(value, list) else [value]
-        found = [call for wish in wishes if (call := _as_call(wish))]
-        # A name that is no tool's is a slip if the reply is nothing else, and otherwise just JSON in an answer.
-        slip = span == text and isinstance(value, dict) and "arguments" in value and not wants_data
-        if not found or len(found) < len(wishes) or not (slip or all("__" in call.name for call in found)):
-            continue
-        before, _, after = text.partition(span)
-        own_line = not before.rpartition("\n")[2].strip() and not after.partition("\n")[0].strip(" ,`\r")
-        if not own_line and after.strip(" .`\r\n") and not after.lstrip(" ,").startswith("{"):
-            raise Unusable(AMBIGUOUS)  # In mid-sentence, it may be quoting what a page told it to do.
+    spans = bracketed(text) if '"tool"' in text else ()
+    for span in spans:
+        found = _calls_in(span, is_whole_reply=span == text and not wants_data)
+        if found and _is_in_mid_sentence(span, text):
+            raise Unusable(AMBIGUOUS)  # It may be quoting what a page told it to do.
         calls += [call for call in found if call not in calls]
     if not calls and not wants_data and _NEAR_MISS.search(text):
         raise Unusable(MALFORMED)
     return calls
 
 
-def _as_call(wish: Any) -> Call | None:
-    if not (isinstance(wish, dict) and isinstance(wish.get("tool"), str) and wish.keys() <= {"tool", "arguments"}):
-        return None
-    arguments = wish.get("arguments") or {}
+def _calls_in(span: str, *, is_whole_reply: bool) -> list[Call]:
+    """The calls, if the span is one call or a list of nothing but calls."""
+    value = next(values(span), None)
+    entries = value if isinstance(value, list) else [value]
+    if not all(map(_is_call, entries)):
+        return []
+    calls = [_as_call(entry) for entry in entries]
+    if all("__" in call.name for call in calls):
+        return calls
+    # A name that cannot be a tool's is a slip if the reply is nothing else, and otherwise just JSON in an answer.
+    is_slip = is_whole_reply and isinstance(value, dict) and "arguments" in value
+    return calls if is_slip else []
+
+
+def _is_in_mid_sentence(span: str, text: str) -> bool:
+    before, _, after = text.partition(span)
+    starts_line = not before.rpartition("\n")[2].strip()
+    ends_line = not after.partition("\n")[0].strip(" ,`\r")
+    ends_reply = not after.strip(" .`\r\n")
+    precedes_another = after.lstrip(" ,").startswith("{")
+    return not ((starts_line and ends_line) or ends_reply or precedes_another)
+
+
+def _is_call(entry: Any) -> bool:
+    return isinstance(entry, dict) and isinstance(entry.get("tool"), str) and entry.keys() <= {"tool", "arguments"}
+
+
+def _as_call(entry: Any) -> Call:
+    arguments = entry.get("arguments") or {}
     if isinstance(arguments, str):
-        arguments = next((value for value in values(arguments) if isinstance(value, dict)), arguments)
-    return Call(name=wish["tool"], arguments=arguments if isinstance(arguments, dict) else str(arguments))
+        arguments = first_object(arguments)
+    return Call(name=entry["tool"], arguments=arguments if isinstance(arguments, dict) else str(arguments))

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol
 
 import anyio
 
@@ -11,9 +12,13 @@ from roma_engine.errors import Failure
 from roma_engine.values.spec import Limits
 from roma_engine.values.tasks import Usage
 
-LIMIT_CODES = ("max_tokens", "max_cost_usd", "max_seconds", "max_nodes")
 WORKING_SHARE = 0.85  # The rest is held back for aggregation, so that a run which meets a limit still answers.
-SHORTEST_REPLY = 256  # In tokens. A call is not worth making with less room than this.
+SHORTEST_REPLY_TOKENS = 256  # A call is not worth making with less room than this.
+
+
+class Amount(NamedTuple):
+    tokens: float
+    cost: float
 
 
 @dataclass(frozen=True)
@@ -34,98 +39,145 @@ class Claim:
         return self.input_tokens * self.input_price + self.output_tokens * self.output_price
 
 
-def grant(claim: Claim, limits: Limits, tokens: float, cost: float, *, closing: bool, alone: bool) -> Claim | None:
-    """Judge a claim, given the tokens and dollars spent or reserved. None means: wait for calls in flight.
+@dataclass(frozen=True)
+class Reservation:
+    granted: Claim
+    spent: Usage = field(default_factory=Usage)
+    """The caller adds to this what the call really spent."""
 
-    When there is none to wait for, the reply is shortened to what fits, or the call is refused.
+
+class Budget(Protocol):
+    """A `closing` call, the aggregator's or verifier's, may use the share that is held back from the others."""
+
+    async def used(self) -> Amount:
+        """What is spent or reserved."""
+
+    def reserve(self, claim: Claim, *, closing: bool = False) -> AbstractAsyncContextManager[Reservation]:
+        """Wait until the claim fits. Raises the Failure of a limit if it never can."""
+
+    def count(self, usage: Usage) -> None:
+        """Note what was spent without a reservation, by a nested run."""
+
+
+class LocalBudget:
+    """The budget of a run that one process works on."""
+
+    def __init__(self, limits: Limits, spent: Usage) -> None:
+        self._limits = limits
+        self._spent = spent
+        self._claims: list[Claim] = []
+        self._claim_ended = anyio.Event()
+
+    async def used(self) -> Amount:
+        return self._used()
+
+    def count(self, usage: Usage) -> None:
+        self._spent.add(usage)
+
+    @asynccontextmanager
+    async def reserve(self, claim: Claim, *, closing: bool = False) -> AsyncIterator[Reservation]:
+        while not (granted := grant(claim, self._limits, self._used(), closing=closing, alone=not self._claims)):
+            await self._claim_ended.wait()
+        self._claims.append(granted)
+        reservation = Reservation(granted)
+        try:
+            yield reservation
+        finally:
+            self._spent.add(reservation.spent)
+            self._claims.remove(granted)
+            self._claim_ended.set()
+            self._claim_ended = anyio.Event()
+
+    def _used(self) -> Amount:
+        tokens = self._spent.tokens + sum(claim.tokens for claim in self._claims)
+        cost = self._spent.cost_usd + sum(claim.cost for claim in self._claims)
+        return Amount(tokens, cost)
+
+
+def grant(claim: Claim, limits: Limits, used: Amount, *, closing: bool, alone: bool) -> Claim | None:
+    """Judge a claim. None means: wait for the calls in flight, which may spend less than they reserved.
+
+    If the call is `alone`, with none to wait for, its reply is shortened to what fits, or it is refused.
     """
-    share = 1.0 if closing else WORKING_SHARE
-    room = {"max_tokens": limits.max_tokens * share - tokens - claim.input_tokens, "max_cost_usd": math.inf}
-    if claim.cost:
-        dollars = limits.max_cost_usd * share - cost - claim.input_tokens * claim.input_price
-        room["max_cost_usd"] = dollars / claim.output_price if claim.output_price else math.copysign(math.inf, dollars)
-    limit = min(room, key=room.__getitem__)
-    if room[limit] >= claim.output_tokens:
+    share = _share(closing)
+    affordable_output = {
+        "max_tokens": limits.max_tokens * share - used.tokens - claim.input_tokens,
+        "max_cost_usd": _output_tokens_for(limits.max_cost_usd * share - used.cost, claim),
+    }
+    tightest = min(affordable_output, key=lambda limit: affordable_output[limit])
+    room = affordable_output[tightest]
+    if room >= claim.output_tokens:
         return claim
     if not alone:
         return None
-    if room[limit] < SHORTEST_REPLY:
-        raise exhausted(limits, limit)
-    return Claim(claim.input_tokens, int(room[limit]), claim.input_price, claim.output_price)
+    if room < SHORTEST_REPLY_TOKENS:
+        raise exhausted(limits, tightest)
+    return replace(claim, output_tokens=int(room))
+
+
+def _output_tokens_for(dollars: float, claim: Claim) -> float:
+    """How long a reply these dollars buy, once the prompt is paid for."""
+    if not claim.cost:
+        return math.inf
+    dollars -= claim.input_tokens * claim.input_price
+    if claim.output_price:
+        return dollars / claim.output_price
+    return math.inf if dollars >= 0 else -math.inf
 
 
 def passed(limits: Limits, spent: Usage) -> Failure | None:
     """The limit, if any, whose working share has been spent."""
-    amounts = {"max_tokens": spent.input_tokens + spent.output_tokens, "max_cost_usd": spent.cost_usd}
-    over = (name for name, amount in amounts.items() if amount > getattr(limits, name) * WORKING_SHARE)
-    return next((exhausted(limits, name) for name in over), None)
+    if spent.tokens > limits.max_tokens * WORKING_SHARE:
+        return exhausted(limits, "max_tokens")
+    if spent.cost_usd > limits.max_cost_usd * WORKING_SHARE:
+        return exhausted(limits, "max_cost_usd")
+    return None
 
 
 def exhausted(limits: Limits, limit: str) -> Failure:
     return Failure(limit, f"The run met its limit {limit} = {getattr(limits, limit):,}.")
 
 
-class Budget:
-    """The tokens and dollars of a run that one process works on."""
-
-    def __init__(self, limits: Limits, spent: Usage) -> None:
-        self.limits, self.spent = limits, spent
-        self._claims: list[Claim] = []
-        self._settled = anyio.Event()
-
-    async def used(self) -> tuple[float, float]:
-        """Tokens and dollars, spent or reserved."""
-        return self._used()
-
-    def _used(self) -> tuple[float, float]:
-        tokens = self.spent.input_tokens + self.spent.output_tokens + sum(claim.tokens for claim in self._claims)
-        return tokens, self.spent.cost_usd + sum(claim.cost for claim in self._claims)
-
-    @asynccontextmanager
-    async def reserve(self, claim: Claim, *, closing: bool = False) -> AsyncIterator[tuple[Claim, Usage]]:
-        """Yields what was granted, and a usage to which the caller adds what it really spent."""
-        while not (granted := grant(claim, self.limits, *self._used(), closing=closing, alone=not self._claims)):
-            await self._settled.wait()
-        self._claims.append(granted)
-        usage = Usage()
-        try:
-            yield granted, usage
-        finally:
-            self.spent.add(usage)
-            self._claims.remove(granted)
-            self._settled.set()
-            self._settled = anyio.Event()
+def _share(closing: bool) -> float:
+    return 1.0 if closing else WORKING_SHARE
 
 
 class Clock:
     """The seconds that a run has worked. It stands still while the whole run waits."""
 
     def __init__(self, limits: Limits, seconds: float) -> None:
-        self._limits, self._before = limits, seconds
-        self._since: float | None = anyio.current_time()
+        self._limits = limits
+        self._counted = seconds
+        self._running_since: float | None = anyio.current_time()
         self._calls: dict[anyio.CancelScope, bool] = {}
+        """The calls in flight, and whether each is a closing one."""
 
     @property
     def seconds(self) -> float:
-        return self._before + (0 if self._since is None else anyio.current_time() - self._since)
+        if self._running_since is None:
+            return self._counted
+        return self._counted + anyio.current_time() - self._running_since
 
     def left(self, *, closing: bool = False) -> float:
-        return self._limits.max_seconds * (1.0 if closing else WORKING_SHARE) - self.seconds
+        return self._limits.max_seconds * _share(closing) - self.seconds
 
     def pause(self, paused: bool) -> None:
-        self._before, self._since = self.seconds, None if paused else anyio.current_time()
+        self._counted = self.seconds
+        self._running_since = None if paused else anyio.current_time()
         for scope, closing in self._calls.items():
             scope.deadline = math.inf if paused else anyio.current_time() + self.left(closing=closing)
 
     @contextmanager
     def limit(self, *, closing: bool = False) -> Iterator[None]:
         """Refuse or cut short a call when the run's time is up."""
-        if (left := self.left(closing=closing)) > 0:
-            with anyio.move_on_after(left) as scope:
-                self._calls[scope] = closing
-                try:
-                    yield
-                    return
-                finally:
-                    del self._calls[scope]
-        raise exhausted(self._limits, "max_seconds")
+        left = self.left(closing=closing)
+        if left <= 0:
+            raise exhausted(self._limits, "max_seconds")
+        with anyio.move_on_after(left) as scope:
+            self._calls[scope] = closing
+            try:
+                yield
+            finally:
+                del self._calls[scope]
+        if scope.cancelled_caught:
+            raise exhausted(self._limits, "max_seconds")

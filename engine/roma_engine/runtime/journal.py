@@ -2,9 +2,10 @@
 
 import json
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NoReturn, TypeVar
 
 import anyio
@@ -25,10 +26,13 @@ def dump(value: object) -> str:
 
 
 @dataclass
-class Wait:
+class _Wait:
+    """One branch, waiting for any of one or more steps."""
+
+    woken: anyio.Event
     keeps_run: bool
-    """A call to the outside is in flight behind this wait, so the run cannot be put down."""
-    answered: anyio.Event = field(default_factory=anyio.Event)
+    """A call to the outside is in flight behind this wait, so the run must keep its owner."""
+    counts_as_busy: bool = False
 
 
 class Journal:
@@ -37,24 +41,40 @@ class Journal:
     def __init__(
         self, store: Store, run: RunRecord, steps: Iterable[Step], activity: Activity, observe: Callable[[Step], None]
     ) -> None:
-        self.store, self.run, self.activity = store, run, activity
         self.recorded = {step.id: step for step in steps}
         """The steps that earlier owners left, and those that others have answered since."""
-        self.waits: dict[str, Wait] = {}
         self.halted: Interruption | None = None
         self.usage = Usage()
         self.nodes = 1
-        self.unanswered = sum(step.state == "waiting" and step.model == "host" for step in self.recorded.values())
+        self.unanswered = 0
+        """How many requests wait for the host."""
+        self._store = store
+        self._run = run
+        self._activity = activity
         self._observe = observe
+        self._waits: dict[str, _Wait] = {}
+        self._paths: dict[str, list[str]] = defaultdict(list)
         for step in self.recorded.values():
-            if step.state == "done":
-                self.nodes += step.nodes
-                if step.usage:
-                    self.usage.add(step.usage)
+            self._paths[step.node_id].append(step.path)
+            self._count(step)
+
+    def _count(self, step: Step) -> None:
+        if step.state == "waiting" and step.model == "host":
+            self.unanswered += 1
+        if step.state == "done":
+            self.nodes += step.nodes
+            if step.usage:
+                self.usage.add(step.usage)
+
+    def paths(self, node_id: str) -> Sequence[str]:
+        """Where earlier owners left steps of a node."""
+        return self._paths.get(node_id, ())
 
     def done(self, step_id: str) -> Step | None:
         step = self.recorded.get(step_id)
         return step if step and step.state == "done" else None
+
+    # Steps that this process performs
 
     async def step(self, step: Step, kind: type[Output], action: Callable[[Step], Awaitable[Output]]) -> Output:
         """The recorded output, or else the action's, stored before anything can use it.
@@ -71,71 +91,115 @@ class Journal:
             await self._fail(step, failure)
         except Interruption as interruption:
             self.halt(interruption)
-            self.activity.park()
-            await anyio.sleep_forever()
+            await self.stop_branch()
         await self._finish(step, output.model_dump_json(exclude_defaults=True))
         return output
 
-    def halt(self, interruption: Interruption) -> None:
-        """Start no more calls. Once those in flight are recorded, the run is idle and its owner puts it down."""
-        self.halted = self.halted or interruption
-
-    def check(self) -> None:
-        """Refuse to start a call in a run that is stopping."""
-        if self.halted:
-            raise Interruption(self.halted.code, str(self.halted))
-
     async def begin(self, step: Step, *, durably: bool = False) -> None:
         """Show that the step's call is going out. If `durably`, a crash from here on cannot hide that."""
-        self.check()
+        self.raise_if_halted()
         step.started = time.time()
         if durably:
-            await self.store.writer.record(self.run, step)
+            await self._store.writer.record(self._run, step)
         else:
-            self.store.writer.queue(self.run, copy(step))  # The step itself may end before this is committed.
-
-    async def ask(
-        self, step: Step, kind: type[Output], prepare: Callable[[Step], Awaitable[None]], *, keeps_run: bool = False
-    ) -> Output:
-        """A step whose output someone else supplies. `prepare` notes the question on it, the first time only."""
-        if step.id not in self.recorded or self.recorded[step.id].state in ("started", "void"):
-            step.state, step.started = "waiting", time.time()
-            try:
-                await prepare(step)
-            except Failure as failure:
-                await self._fail(step, failure)
-            await self.store.writer.record(self.run, step)
-        if not self.done(step.id):
-            wait = self.waits[step.id] = Wait(keeps_run)
-            self.activity.park()
-            try:
-                await wait.answered.wait()
-            finally:
-                if self.waits.pop(step.id, None):
-                    self.activity.wake()
-        return replay(self.recorded[step.id], kind)
-
-    def deliver(self, step: Step) -> None:
-        """Take in a step that someone has answered."""
-        if self.done(step.id):
-            return
-        self.recorded[step.id] = step
-        self.unanswered -= step.model == "host"
-        if step.usage:
-            self.usage.add(step.usage)
-        if wait := self.waits.pop(step.id, None):
-            self.activity.wake()
-            wait.answered.set()
+            self._store.writer.queue(self._run, copy(step))  # The step itself may end before this is committed.
 
     async def _finish(self, step: Step, output: str) -> None:
-        step.state, step.output, step.ended = "done", output, time.time()
-        await self.store.writer.record(self.run, step)
+        step.state = "done"
+        step.output = output
+        step.ended = time.time()
+        await self._store.writer.record(self._run, step)
         self._observe(step)
 
     async def _fail(self, step: Step, failure: Failure) -> NoReturn:
         step.outcome = "error"
         await self._finish(step, dump({"code": failure.code, "message": str(failure)}))
         raise failure
+
+    # Stopping
+
+    def halt(self, interruption: Interruption) -> None:
+        """Start no more calls. Once those in flight are recorded, the run is idle and its owner releases it."""
+        self.halted = self.halted or interruption
+
+    def raise_if_halted(self) -> None:
+        if self.halted:
+            raise Interruption(self.halted.code, str(self.halted))
+
+    async def stop_branch(self) -> NoReturn:
+        """In a halted run, wait to be cancelled. Raising would cancel the calls that other branches have in flight."""
+        self._activity.park()
+        await anyio.sleep_forever()
+        raise AssertionError("sleep_forever returned")
+
+    # Steps whose output someone else supplies
+
+    @property
+    def awaited(self) -> list[str]:
+        """The ids of the steps for which branches wait."""
+        return list(self._waits)
+
+    @property
+    def must_keep_owner(self) -> bool:
+        return any(wait.keeps_run for wait in self._waits.values())
+
+    async def ask(
+        self, step: Step, kind: type[Output], prepare: Callable[[Step], Awaitable[None]], *, keeps_run: bool = False
+    ) -> Output:
+        """Record a question and wait for its answer. `prepare` notes the question on the step, the first time only."""
+        earlier = self.recorded.get(step.id)
+        if earlier is None or earlier.state in ("started", "void"):
+            step.state = "waiting"
+            step.started = time.time()
+            try:
+                await prepare(step)
+            except Failure as failure:
+                await self._fail(step, failure)
+            await self._store.writer.record(self._run, step)
+        await self.wait_for_any([step.id], anyio.Event(), keeps_run=keeps_run)
+        return replay(self.recorded[step.id], kind)
+
+    async def wait_for_any(self, step_ids: Collection[str], woken: anyio.Event, *, keeps_run: bool) -> bool:
+        """Count as waiting until one of these steps is answered, or `woken` is set. False if one already is."""
+        if any(self.done(step_id) for step_id in step_ids):
+            return False
+        wait = _Wait(woken, keeps_run)
+        for step_id in step_ids:
+            self._waits[step_id] = wait
+        self._activity.park()
+        try:
+            await woken.wait()
+        finally:
+            for step_id in step_ids:
+                self._waits.pop(step_id, None)
+            self._end(wait)
+        return True
+
+    async def take_in_answers(self, current: RunRecord, node_id: str | None = None) -> bool:
+        """Read what has been answered since the last time, for one node or all. False if nothing has."""
+        if current.answers == self._run.answers:
+            return False
+        for step in await self._store.answered_steps(self._run.id, after=self._run.answers, node_id=node_id):
+            self._deliver(step)
+        self._run.answers = current.answers
+        return True
+
+    def _deliver(self, step: Step) -> None:
+        if self.done(step.id):
+            return
+        self.recorded[step.id] = step
+        self._count(step)
+        if step.model == "host":
+            self.unanswered -= 1
+        if wait := self._waits.pop(step.id, None):
+            self._end(wait)
+
+    def _end(self, wait: _Wait) -> None:
+        """The branch counts as busy from this moment, so the run is not taken for idle before it next runs."""
+        if not wait.counts_as_busy:
+            wait.counts_as_busy = True
+            self._activity.wake()
+            wait.woken.set()
 
 
 def replay(step: Step, kind: type[Output]) -> Output:

@@ -2,24 +2,25 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
-from roma_engine.citations.marks import lookalikes
 from roma_engine.models.protocol import Host, Model
-from roma_engine.runtime.activity import Activity, Gate
-from roma_engine.runtime.budget import Budget, Clock
+from roma_engine.runtime.activity import Activity
+from roma_engine.runtime.budget import Budget, Clock, LocalBudget
 from roma_engine.runtime.journal import Journal, Output, dump
 from roma_engine.runtime.slots import Slots
-from roma_engine.storage.records import UNKNOWN, RunRecord, Step
+from roma_engine.runtime.tool_session import ToolSession
+from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import Blobs, Workspace
 from roma_engine.tools.protocol import ToolContext, Toolkit, ToolResult
 from roma_engine.tools.toolbox import Toolbox
 from roma_engine.values.spec import Spec
 from roma_engine.values.tasks import Approval, Brief, Decision, Plan, Result, Task, Verdict
+
+Value = TypeVar("Value")
 
 
 class Roles(Protocol):
@@ -34,6 +35,12 @@ class Roles(Protocol):
     async def aggregate(self, at: "Place", brief: Brief) -> Result: ...
 
     async def verify(self, at: "Place", brief: Brief) -> Verdict: ...
+
+
+class Leaf(Protocol):
+    """One way of doing a task in one piece."""
+
+    async def perform(self, at: "Place", brief: Brief) -> Result: ...
 
 
 @dataclass(frozen=True)
@@ -54,51 +61,85 @@ class Services:
     """Turns a large tabular result into a table of the given name."""
     observe: Callable[[RunRecord, Spec, Step], None] = lambda run, spec, step: None
     """Hears of each step once it is committed."""
-    delegate: Callable[["Place", Brief], Awaitable[Result]] | None = None
-    """Has a leaf performed elsewhere, in place of `working.perform`."""
 
     def workspace(self, run_id: str) -> Workspace:
         return Workspace(self.workspaces, run_id, self.blobs)
 
 
+@dataclass(frozen=True)
+class Sharing:
+    """What a cluster supplies, because there several processes work on one run."""
+
+    budget: Budget | None = None
+    tool_session: ToolSession | None = None
+    workers: Leaf | None = None
+    """Has a leaf performed by another process."""
+
+
 class Run:
     """A run while this process works on it. All of this is rebuilt from the journal on a resume."""
 
-    def __init__(self, services: Services, record: RunRecord, spec: Spec, steps: Iterable[Step]) -> None:
-        self.id, self.services, self.spec, self.limits = record.id, services, spec, spec.limits
-        self.clock = Clock(spec.limits, record.seconds)
-        self.activity = Activity(self._on_idle)
-        self.journal = Journal(
-            services.store, record, steps, self.activity, lambda step: services.observe(record, spec, step)
-        )
-        self.budget = Budget(spec.limits, self.journal.usage)
+    def __init__(
+        self, services: Services, record: RunRecord, spec: Spec, steps: Iterable[Step], sharing: Sharing
+    ) -> None:
+        self.id = record.id
+        self.record = record
+        self.spec = spec
+        self.limits = spec.limits
+        self.services = services
+        self.store = services.store
+        self.roles = services.roles
         self.workspace = services.workspace(record.id)
         self.toolbox = Toolbox(services.toolkits)
-        self.state: dict[str, Any] = {}
-        self.cleanups: list[Callable[[], Awaitable[None]]] = []
-        self.references: dict[tuple[int, int], tuple[str, str | None]] = {}
-        self.reusable: dict[str, Gate | ToolResult] = {}
-        """Read-only calls, in flight or done, by key."""
-        outcomes = (step.outcome for step in self.journal.recorded.values())
-        self.doubts = {*spec.doubts, *(key.removeprefix(UNKNOWN) for key in outcomes if key.startswith(UNKNOWN))}
-        """The keys of calls that may or may not have taken effect."""
-
-    def _on_idle(self, idle: bool) -> None:
-        self.clock.pause(idle)
-        self.services.store.wake(self.id)
+        self.clock = Clock(spec.limits, record.seconds)
+        self.activity = Activity(self._on_idle_change)
+        self.journal = Journal(self.store, record, steps, self.activity, self._on_step)
+        self.budget = sharing.budget or LocalBudget(spec.limits, self.journal.usage)
+        self.tool_session = sharing.tool_session or ToolSession()
+        self.workers = sharing.workers
+        self._cache: dict[Callable[[Run], Any], Any] = {}
 
     @property
     def secrets(self) -> list[str]:
-        return [*self.services.secrets, *(secret for kit in self.services.toolkits.values() for secret in kit.secrets)]
+        toolkit_secrets = [secret for toolkit in self.services.toolkits.values() for secret in toolkit.secrets]
+        return [*self.services.secrets, *toolkit_secrets]
 
-    @cached_property
-    def lookalikes(self) -> set[str]:
-        """The brackets in the caller's words that are no citation marks. Every node needs them."""
-        return lookalikes(f"{self.spec.goal}\n\n{self.spec.context}") if self.spec.citations else set()
+    @property
+    def nodes_left(self) -> int:
+        return self.limits.max_nodes - self.journal.nodes
+
+    def cached(self, make: Callable[["Run"], Value]) -> Value:
+        """What `make` returned when it was first given this run. Modules keep their own state of a run this way."""
+        if make not in self._cache:
+            self._cache[make] = make(self)
+        return cast(Value, self._cache[make])
 
     def model(self, *names: str) -> Model | Host:
+        """The model of the first of these roles or kinds that has one."""
         models = self.services.models
-        return next((models[name] for name in names if name in models), None) or models["default"]
+        return next(models[name] for name in (*names, "default") if name in models)
+
+    def is_hosted(self, *names: str) -> bool:
+        return isinstance(self.model(*names), Host)
+
+    def may_split(self, task: Task) -> bool:
+        return task.uses_model and task.depth < self.limits.max_depth
+
+    def may_reroute(self, task: Task) -> bool:
+        """Whether the task is planned if the first attempt, in one piece, fails."""
+        return self.may_split(task) and not task.is_repair and self.limits.max_repairs > 0
+
+    async def wait_for_short_queues(self) -> None:
+        """Return once few of this run's calls wait for a slot."""
+        await self.services.model_slots.wait_for_short_queue(self.id)
+        await self.services.tool_slots.wait_for_short_queue(self.id)
+
+    def _on_idle_change(self, idle: bool) -> None:
+        self.clock.pause(idle)
+        self.store.wake(self.id)
+
+    def _on_step(self, step: Step) -> None:
+        self.services.observe(self.record, self.spec, step)
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,14 +157,35 @@ class Place:
     def id(self) -> str:
         return f"{self.task.id}/{self.path}"
 
+    @property
+    def is_known(self) -> bool:
+        """Whether an earlier owner of the run left a step here, finished or not."""
+        return self.id in self.run.journal.recorded
+
+    @property
+    def is_done(self) -> bool:
+        return self.run.journal.done(self.id) is not None
+
+    def has_begun(self) -> bool:
+        """Whether an earlier owner left a step here or anywhere below."""
+        return self.is_known or bool(self.paths_below())
+
+    def paths_below(self) -> list[str]:
+        """The rest of the path of each step that an earlier owner left below this place."""
+        prefix = f"{self.path}/"
+        return [path.removeprefix(prefix) for path in self.run.journal.paths(self.task.id) if path.startswith(prefix)]
+
     def recorded(self, kind: type[Output]) -> Output | None:
         step = self.run.journal.done(self.id)
-        return kind.model_validate_json(step.output) if step and step.outcome != "error" else None
+        if step is None or step.outcome == "error":
+            return None
+        return kind.model_validate_json(step.output)
 
     def new_step(self, role: str) -> Step:
         return Step(self.task.id, self.path, role)
 
     async def step(self, role: str, kind: type[Output], action: Callable[[Step], Awaitable[Output]]) -> Output:
+        """The recorded output, or else the action's, which is recorded first."""
         return await self.run.journal.step(self.new_step(role), kind, action)
 
     async def ask(self, approval: Approval, *, keeps_run: bool = False) -> Decision:
@@ -137,5 +199,7 @@ class Place:
 
 def trace_ids(run_id: str, spec: Spec, step_id: str) -> tuple[str, str]:
     """A step's W3C trace and span ids. They follow from its position, so every process agrees on them."""
-    trace = spec.traceparent.split("-")[1] if spec.traceparent else sha256(run_id.encode()).hexdigest()[:32]
-    return trace, sha256(f"{run_id}/{step_id}".encode()).hexdigest()[:16]
+    span_id = sha256(f"{run_id}/{step_id}".encode()).hexdigest()[:16]
+    if spec.traceparent:
+        return spec.traceparent.split("-")[1], span_id
+    return sha256(run_id.encode()).hexdigest()[:32], span_id

@@ -4,12 +4,21 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import count
+from typing import NamedTuple
 
 import anyio
 
 from roma_engine.models.throttle import Throttle
 
-LONG_LINE = 200
+LONG_QUEUE = 200
+
+
+class _Waiter(NamedTuple):
+    """Sorts by the longest remaining chain, and then by arrival."""
+
+    negative_rank: int
+    arrival: int
+    granted: anyio.Event
 
 
 class Slots:
@@ -18,28 +27,30 @@ class Slots:
     def __init__(self, size: int) -> None:
         self._free = size
         self._held: Counter[str] = Counter()
-        self._queues: dict[str, list[tuple[int, int, anyio.Event]]] = {}
+        self._queues: dict[str, list[_Waiter]] = {}
         self._caps: dict[str, int] = {}
-        self._gone: set[anyio.Event] = set()
+        self._cancelled: set[anyio.Event] = set()
         self._arrivals = count()
-        self._lines: dict[Throttle, Slots] = defaultdict(lambda: Slots(1))
+        self._paced: dict[Throttle, Slots] = defaultdict(lambda: Slots(1))
+        """For each provider that holds calls back, the queue in which they wait without a slot."""
 
     async def take(self, run_id: str, rank: int, cap: int) -> Callable[[], None]:
         """Wait for a slot, of which the run may hold `cap`. Returns what frees it; a second call does nothing."""
-        granted, held = anyio.Event(), True
+        granted = anyio.Event()
+        is_held = True
 
         def free() -> None:
-            nonlocal held
-            if held:
-                held = False
+            nonlocal is_held
+            if is_held:
+                is_held = False
                 self._free += 1
-                self._held -= Counter([run_id])
+                self._held -= Counter([run_id])  # This also drops a run that holds none.
                 self._grant()
 
-        heapq.heappush(self._queues.setdefault(run_id, []), (-rank, next(self._arrivals), granted))
+        heapq.heappush(self._queues.setdefault(run_id, []), _Waiter(-rank, next(self._arrivals), granted))
         self._caps[run_id] = cap
         try:
-            # Calls that became ready in the same instant all get in line before the first is chosen.
+            # Calls that became ready in the same instant all join the queue before the first is chosen.
             await anyio.lowlevel.checkpoint()
             self._grant()
             await granted.wait()
@@ -47,42 +58,49 @@ class Slots:
             if granted.is_set():
                 free()
             else:
-                self._gone.add(granted)
+                self._cancelled.add(granted)
                 self._grant()
             raise
         return free
 
     async def take_paced(self, run_id: str, rank: int, cap: int, throttle: Throttle | None) -> Callable[[], None]:
-        """As `take`. While a provider holds calls back, its next ones wait in a fair line, and hold no slot."""
+        """As `take`. While a provider holds calls back, its next ones wait in a fair queue, and hold no slot."""
         free = await self.take(run_id, rank, cap)
-        if not (throttle and throttle.is_holding):
+        if throttle is None or not throttle.is_holding:
             return free
         free()
-        leave = await self._lines[throttle].take(run_id, rank, 1)
+        leave_queue = await self._paced[throttle].take(run_id, rank, 1)
         try:
             await throttle.wait_until_clear()
             return await self.take(run_id, rank, cap)
         finally:
-            leave()
+            leave_queue()
 
-    async def wait_for_short_line(self, run_id: str) -> None:
+    async def wait_for_short_queue(self, run_id: str) -> None:
         """Return once few of the run's calls are queued, so that a wide plan need not hold all its nodes in memory."""
-        for slots in (self, *self._lines.values()):
-            while len(queue := slots._queues.get(run_id, [])) > LONG_LINE:
-                await queue[0][-1].wait()
+        for slots in (self, *self._paced.values()):
+            while len(queue := slots._queues.get(run_id, [])) > LONG_QUEUE:
+                await queue[0].granted.wait()
 
     def _grant(self) -> None:
-        while self._free and (ready := [run for run in self._queues if self._held[run] < self._caps[run]]):
-            run_id = min(ready, key=self._held.__getitem__)
-            queue = self._queues.pop(run_id)
-            granted = heapq.heappop(queue)[-1]
-            if queue:
-                self._queues[run_id] = queue  # To the back, so that runs which hold as many take turns.
-            else:
-                del self._caps[run_id]
-            if granted in self._gone:
-                self._gone.remove(granted)
+        while self._free:
+            below_cap = [run_id for run_id in self._queues if self._held[run_id] < self._caps[run_id]]
+            if not below_cap:
+                return
+            run_id = min(below_cap, key=lambda run_id: self._held[run_id])
+            waiter = self._next_waiter(run_id)
+            if waiter.granted in self._cancelled:
+                self._cancelled.remove(waiter.granted)
             else:
                 self._free -= 1
                 self._held[run_id] += 1
-            granted.set()
+            waiter.granted.set()
+
+    def _next_waiter(self, run_id: str) -> _Waiter:
+        queue = self._queues.pop(run_id)
+        waiter = heapq.heappop(queue)
+        if queue:
+            self._queues[run_id] = queue  # At the back, so that runs which hold as many slots take turns.
+        else:
+            del self._caps[run_id]
+        return waiter

@@ -10,6 +10,7 @@ from roma_engine.text.strings import scrub, shorten
 _REASONING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)", re.DOTALL)
 _OPENING = re.compile(r"[{\[]")
 _SURELY_JSON = re.compile(r'\{\s*"|\[\s*[{\["]')
+_LIKELY_JSON = re.compile(r"""\{|\[\s*[{\["'\d]""")
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}\[\]]', re.DOTALL)
 _MARK_OR_BOX = re.compile(r"\[(?:\d+| )\]")
 _FENCE = re.compile(r"^ *```[a-zA-Z]*\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
@@ -40,22 +41,37 @@ def values(text: str) -> Iterator[Any]:
         return
     except (ValueError, RecursionError):
         pass
-    fenced = [span for block in _FENCE.findall(text) for span in list(bracketed(block)) or [block]]
-    lines = set(map(str.strip, text.splitlines()))
-    bare = [span for span in bracketed(text) if span in lines or not _MARK_OR_BOX.fullmatch(span)]
-    edges = [span for span in bare[-1:] if text.rstrip("` \n").endswith(span)]
-    edges += [span for span in bare[:1] if text.lstrip().startswith(span)]
-    spans = dict.fromkeys([*(span for span in edges if span[0] == "{"), *reversed(fenced), *reversed(bare)])
-    for span in spans:
+    for span in _candidates(text):
         try:
             yield _loads(span)
         except RecursionError:
             continue
         except ValueError:
-            if span[:1] == "{" or re.match(r"""\[\s*[{\["'\d]""", span):  # Not every bracket in prose is a list.
+            if _LIKELY_JSON.match(span):  # Not every bracket in prose is a list.
                 import json_repair
 
                 yield scrub(json_repair.loads(span, skip_json_loads=True))
+
+
+def first_object(text: str) -> dict[str, Any] | str:
+    """The likeliest JSON object in a text, or else the text."""
+    return next((value for value in values(text) if isinstance(value, dict)), text)
+
+
+def _candidates(text: str) -> list[str]:
+    fenced = []
+    for block in _FENCE.findall(text):
+        fenced += list(bracketed(block)) or [block]
+    # `[1]` and `[ ]` are a citation mark and a checkbox, unless they have a line to themselves.
+    lines = {line.strip() for line in text.splitlines()}
+    bare = [span for span in bracketed(text) if span in lines or not _MARK_OR_BOX.fullmatch(span)]
+    at_edges = []
+    if bare and text.rstrip("` \n").endswith(bare[-1]):
+        at_edges.append(bare[-1])
+    if bare and text.lstrip().startswith(bare[0]):
+        at_edges.append(bare[0])
+    objects_at_edges = [span for span in at_edges if span.startswith("{")]
+    return list(dict.fromkeys([*objects_at_edges, *reversed(fenced), *reversed(bare)]))
 
 
 def _loads(text: str) -> Any:
@@ -93,10 +109,13 @@ def check_schema(schema: dict[str, Any]) -> str | None:
         validators.validator_for(schema, Draft202012Validator).check_schema(schema)
     except SchemaError as error:
         return f"at {error.json_path}: {shorten(error.message, 300)}"
-    if re.search(r'"\$ref": "(?!#)', written := json.dumps(schema)):
+    written = json.dumps(schema)
+    if re.search(r'"\$ref": "(?!#)', written):
         return "a $ref must point inside the schema, starting with #"
+    if '"$id"' in written:
+        return None  # References are then relative to it, and only validating a value shows whether they lead anywhere.
     resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
-    for reference in () if '"$id"' in written else re.findall(r'"\$ref": ("#(?:[^"\\]|\\.)*")', written):
+    for reference in re.findall(r'"\$ref": ("#(?:[^"\\]|\\.)*")', written):
         try:
             resolver.lookup(json.loads(reference))
         except (Unresolvable, TypeError, ValueError):
@@ -120,18 +139,20 @@ def violation(value: Any, schema: dict[str, Any]) -> str | None:
 
 def read_data(text: str, schema: dict[str, Any]) -> Any:
     """The value in a text that satisfies a schema."""
-    first = None
+    first_problem = None
     for value in values(text):
         if schema.get("type") == "array":
             value = unwrap_list(value)
-        if not (problem := violation(value, schema)):
+        problem = violation(value, schema)
+        if problem is None:
             return value
-        first = first or problem
-    raise Unusable(f"Reply with only JSON that satisfies the schema; {first or 'no JSON was found'}.")
+        first_problem = first_problem or problem
+    raise Unusable(f"Reply with only JSON that satisfies the schema; {first_problem or 'no JSON was found'}.")
 
 
 def unwrap_list(value: Any) -> Any:
     """Models and tools like to put a list in an object of its own."""
-    if isinstance(value, dict) and len(lists := [item for item in value.values() if isinstance(item, list)]) == 1:
-        return lists[0]
-    return value
+    if not isinstance(value, dict):
+        return value
+    lists = [inner for inner in value.values() if isinstance(inner, list)]
+    return lists[0] if len(lists) == 1 else value

@@ -13,9 +13,11 @@ def simplify(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _simplify(node: Any, root: dict[str, Any], trail: tuple[str, ...]) -> dict[str, Any]:
+    """`trail` holds the references that were followed to reach this node."""
     if not isinstance(node, dict):
         return {"type": "string"}
-    if isinstance(reference := node.get("$ref"), str):
+    reference = node.get("$ref")
+    if isinstance(reference, str):
         if reference in trail or len(trail) >= DEEPEST:
             return {"type": "object"}
         rest = {key: value for key, value in node.items() if key != "$ref"}
@@ -23,7 +25,7 @@ def _simplify(node: Any, root: dict[str, Any], trail: tuple[str, ...]) -> dict[s
     for keyword in ("allOf", "anyOf", "oneOf"):
         if isinstance(node.get(keyword), list):
             return _merge(node, keyword, root, trail)
-    simple = {key: node[key] for key in _KEPT if node.get(key) is not None}
+    simple = _kept(node)
     if "const" in node:
         simple["enum"] = [node["const"]]
     if isinstance(simple.get("type"), list):
@@ -31,11 +33,16 @@ def _simplify(node: Any, root: dict[str, Any], trail: tuple[str, ...]) -> dict[s
     if isinstance(node.get("properties"), dict):
         properties = {name: _simplify(inner, root, trail) for name, inner in node["properties"].items()}
         simple |= {"type": "object", "properties": properties}
-        if isinstance(node.get("required"), list) and (required := [n for n in node["required"] if n in properties]):
+        named = node["required"] if isinstance(node.get("required"), list) else []
+        if required := [name for name in named if name in properties]:
             simple["required"] = required
     if simple.get("type") == "array" or "items" in node:
         simple |= {"type": "array", "items": _simplify(node.get("items") or None, root, trail)}
     return {"type": "string", **simple}
+
+
+def _kept(node: dict[str, Any]) -> dict[str, Any]:
+    return {key: node[key] for key in _KEPT if node.get(key) is not None}
 
 
 def _follow(reference: str, root: dict[str, Any]) -> dict[str, Any]:
@@ -51,7 +58,8 @@ def _merge(node: dict[str, Any], keyword: str, root: dict[str, Any], trail: tupl
     choices = [_simplify(choice, root, trail) for choice in node[keyword] if choice != {"type": "null"}]
     if "properties" in own:
         choices.append(_simplify(own, root, trail))
-    merged = {**(choices[0] if choices else {}), **{key: own[key] for key in _KEPT if own.get(key) is not None}}
+    merged = dict(choices[0]) if choices else {}
+    merged |= _kept(own)
     if objects := [choice for choice in choices if "properties" in choice]:
         needs = [set(choice.get("required", ())) for choice in objects]
         required = set.union(*needs) if keyword == "allOf" else set.intersection(*needs)

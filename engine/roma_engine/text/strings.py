@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 SHORTEST_SECRET = 8  # Anything shorter is a placeholder such as "none", and would match ordinary words.
+LONGEST_LABEL = 300
 _TASK_TAG = re.compile(r"<(?=\s*/?\s*task\b)", re.IGNORECASE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -33,6 +34,7 @@ def _spellings(secret: str) -> tuple[str, ...]:
 
 
 def defuse(text: str) -> str:
+    """The text with no `<task>` tag, which a prompt has exactly once."""
     return _TASK_TAG.sub("&lt;", text)
 
 
@@ -41,8 +43,10 @@ def tagged(tag: str, body: str, label: str = "") -> str:
     body = defuse(body).replace(f"</{tag}", f"&lt;/{tag}")
     if tag == "task":
         return f"<task>{body}</task>"
-    attribute = f" of={json.dumps(shorten(label, 300), ensure_ascii=False).replace('<', '&lt;')}" if label else ""
-    return f"<{tag}{attribute}>\n{body}\n</{tag}>"
+    if not label:
+        return f"<{tag}>\n{body}\n</{tag}>"
+    quoted = json.dumps(shorten(label, LONGEST_LABEL), ensure_ascii=False).replace("<", "&lt;")
+    return f"<{tag} of={quoted}>\n{body}\n</{tag}>"
 
 
 def shorten(text: str, length: int) -> str:
@@ -65,7 +69,8 @@ def head(text: str, room: int) -> str:
 def fair_share(sizes: Sequence[int], room: int) -> int:
     """The largest cap under which all fit: short ones stay whole, and long ones share the rest."""
     for index, length in enumerate(sorted(sizes)):
-        if length > (cap := room // (len(sizes) - index)):
+        cap = room // (len(sizes) - index)
+        if length > cap:
             return max(cap, 0)
         room -= length
     return max(sizes, default=0)

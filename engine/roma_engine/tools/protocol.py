@@ -1,8 +1,10 @@
 """What a toolkit is to the engine."""
 
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Literal, Protocol, get_args, get_type_hints
 
@@ -13,6 +15,11 @@ from roma_engine.errors import ToolError, explain
 from roma_engine.values.tasks import Approval, Decision, Gap, Kind, Source, Strict, Usage
 
 Effects = Literal["none", "workspace", "outside"]
+
+
+def call_key(name: str, arguments: object) -> str:
+    """The same for identical calls. It is part of stored step paths."""
+    return sha256(json.dumps([name, arguments], sort_keys=True).encode()).hexdigest()[:12]
 
 
 class ToolResult(BaseModel):
@@ -118,11 +125,11 @@ class Tool:
         hints = get_type_hints(function, include_extras=True)
         parameters = inspect.signature(function).parameters
         injected = [name for name in parameters if hints[name] is ToolContext]
-        fields: dict[str, Any] = {
-            name: (hints[name], ... if parameter.default is parameter.empty else parameter.default)
-            for name, parameter in parameters.items()
-            if name not in injected
-        }
+        fields: dict[str, Any] = {}
+        for name, parameter in parameters.items():
+            if name not in injected:
+                is_required = parameter.default is parameter.empty
+                fields[name] = (hints[name], ... if is_required else parameter.default)
         model = create_model(function.__name__, __base__=Strict, **fields)
 
         async def call(arguments: dict[str, Any], context: ToolContext) -> ToolResult:
@@ -137,8 +144,12 @@ class Tool:
                 return ToolResult(text=value)
             return ToolResult(text=to_json(value).decode(), data=to_jsonable_python(value))
 
-        derived = {"name": function.__name__, "description": inspect.getdoc(function) or ""}
-        return cls(**{**derived, "parameters": model.model_json_schema(), **options}, call=call)
+        derived: dict[str, Any] = {
+            "name": function.__name__,
+            "description": inspect.getdoc(function) or "",
+            "parameters": model.model_json_schema(),
+        }
+        return cls(**(derived | options), call=call)
 
 
 @dataclass(frozen=True)

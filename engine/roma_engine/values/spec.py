@@ -11,6 +11,8 @@ Review = Literal["plan", "all_plans", "results", "answer"]
 Verify = Literal["root", "all", "off"]
 Atomizer = Literal["auto", "always"]
 ROOT = "0"
+LIMIT_CODES = ("max_tokens", "max_cost_usd", "max_seconds", "max_nodes")
+"""The limits that can leave a gap, which then has the limit's name as its code."""
 
 
 class Limits(Strict):
@@ -56,3 +58,6 @@ class Spec(BaseModel):
     )
     chain_depth: int = 0
     traceparent: str | None = None
+
+    def verifies(self, depth: int) -> bool:
+        return self.verify == "all" or (self.verify == "root" and depth == 0)

@@ -1,5 +1,6 @@
 """The values that flow through a tree: plans, tasks, results and what people say about them."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
@@ -9,6 +10,7 @@ from roma_engine.errors import unknown
 Kind = Literal["think", "write", "search", "code"]
 Combine = Literal["synthesize", "concat", "last"]
 HUMAN = "human"
+LONGEST_GOAL = 200_000
 
 
 class Strict(BaseModel):
@@ -35,6 +37,10 @@ class Usage(BaseModel):
     cached_tokens: int = 0
     cost_usd: float = 0.0
     unpriced_calls: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
 
     def add(self, other: "Usage") -> None:
         for name, amount in other.__dict__.items():
@@ -65,7 +71,7 @@ class Subtask(Strict):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     id: str = Field(min_length=1, max_length=200)
-    goal: str = Field(min_length=1, max_length=200_000)
+    goal: str = Field(min_length=1, max_length=LONGEST_GOAL)
     kind: Kind = "think"
     depends_on: list[str] = Field(default_factory=list)
     atomic: bool = False
@@ -76,12 +82,17 @@ class Subtask(Strict):
 
     @model_validator(mode="after")
     def _depend_on_the_list(self) -> Self:
-        self.depends_on = list(dict.fromkeys([*self.depends_on, *([self.for_each] if self.for_each else [])]))
+        needs = [*self.depends_on, self.for_each] if self.for_each else self.depends_on
+        self.depends_on = list(dict.fromkeys(needs))
         return self
 
     @property
+    def asks_person(self) -> bool:
+        return self.executors == [HUMAN]
+
+    @property
     def uses_model(self) -> bool:
-        return self.arguments is None and self.executors != [HUMAN]
+        return self.arguments is None and not self.asks_person
 
 
 class Plan(BaseModel):
@@ -156,6 +167,24 @@ class Task(BaseModel):
     def steered(self, feedback: str) -> "Task":
         """This task with a person's feedback, which the nodes below it inherit."""
         return self.model_copy(update={"feedback": (*self.feedback, feedback)}) if feedback else self
+
+    def child(self, node_id: str, subtask: Subtask, needs: Sequence[Finding]) -> "Task":
+        """A child sees its ancestors' goals and feedback, and the results of its own and their dependencies."""
+        if not subtask.executors:
+            subtask = subtask.model_copy(update={"executors": self.subtask.executors})
+        return Task(
+            id=node_id,
+            subtask=subtask,
+            depth=self.depth + 1,
+            ancestors=(*self.ancestors, self.goal),
+            feedback=self.feedback,
+            within=tuple(self.subtask.executors),
+            inputs=(*self.inputs, *needs),
+        )
+
+    def adopt(self, gaps: Sequence[Gap]) -> list[Gap]:
+        """A nested agent's gaps as this node's, since its node ids mean nothing in this tree."""
+        return [gap.model_copy(update={"node_id": self.id}) for gap in gaps]
 
     def gap(self, code: str, reason: str) -> Gap:
         return Gap(node_id=self.id, goal=self.goal, code=code, reason=reason)

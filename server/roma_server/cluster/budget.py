@@ -5,58 +5,55 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from roma_engine.runtime.budget import Budget, Claim, grant
-from roma_engine.runtime.run import Run
+from roma_engine import Limits, Usage
+from roma_engine.runtime.budget import Amount, Claim, Reservation, grant
 from roma_engine.storage.database import Disconnected
+from roma_engine.storage.records import RunRecord
+from roma_engine.storage.store import Store
 from roma_engine.storage.writer import Fenced
-from roma_engine.values.tasks import Usage
+from roma_server.cluster import tables
 
 LOOK_SECONDS = 0.3  # How often a call that must wait for others looks again.
-# One statement, so that a call which is being recorded counts as either spent or reserved, and never as neither.
-_USED = (
-    "SELECT input_tokens + output_tokens + coalesce(tokens, 0), cost_usd + coalesce(cost, 0), calls FROM runs,"
-    " (SELECT sum(tokens) AS tokens, sum(cost) AS cost, count(*) AS calls FROM claims WHERE run_id = ? AND id <> ?) c"
-    " WHERE runs.id = ?"
-)
 
 
-class SharedBudget(Budget):
+class SharedBudget:
     """What is spent is the run's totals in the database, and what is reserved is its rows in `claims`."""
 
-    def __init__(self, run: Run, worker_id: str) -> None:
-        super().__init__(run.limits, run.journal.usage)
-        self._store, self._record, self._worker_id = run.services.store, run.journal.run, worker_id
+    def __init__(self, store: Store, record: RunRecord, limits: Limits, worker_id: str) -> None:
+        self._store = store
+        self._record = record
+        self._limits = limits
+        self._worker_id = worker_id
 
-    async def used(self) -> tuple[float, float]:
-        for tokens, cost, _ in await self._store.database.read(_USED, (self._record.id, 0, self._record.id)):
-            return tokens, cost
-        raise Fenced
+    async def used(self) -> Amount:
+        standing = await tables.standing(self._store.database, self._record.id)
+        if standing is None:
+            raise Fenced
+        return standing.used
+
+    def count(self, usage: Usage) -> None:
+        """Nothing to do: recording the step adds its usage to the run's totals."""
 
     @asynccontextmanager
-    async def reserve(self, claim: Claim, *, closing: bool = False) -> AsyncIterator[tuple[Claim, Usage]]:
+    async def reserve(self, claim: Claim, *, closing: bool = False) -> AsyncIterator[Reservation]:
         claim_id = secrets.randbits(62)
         try:
-            while not (granted := await self._try(claim_id, claim, closing)):
+            while not (granted := await self._try_to_reserve(claim_id, claim, closing)):
                 await self._store.signal(self._record.id).wait(LOOK_SECONDS * random.uniform(0.5, 1.5))
-            yield granted, Usage()
+            yield Reservation(granted)
         finally:
             # The call's step is queued before anything else can run, so one commit frees this and counts that.
-            self._store.writer.queue_statement("DELETE FROM claims WHERE id = ?", (claim_id,))
+            tables.drop_claim_with_next_step(self._store, claim_id)
 
-    async def _try(self, claim_id: int, claim: Claim, closing: bool) -> Claim | None:
-        record = self._record
+    async def _try_to_reserve(self, claim_id: int, claim: Claim, closing: bool) -> Claim | None:
         try:
             async with self._store.database.transaction() as transaction:
-                await transaction.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (record.id,))
-                if not (rows := await transaction.execute(_USED, (record.id, claim_id, record.id))):
+                standing = await tables.locked_standing(transaction, self._record.id, claim_id)
+                if standing is None:
                     raise Fenced
-                tokens, cost, calls = rows[0]
-                if granted := grant(claim, self.limits, tokens, cost, closing=closing, alone=not calls):
-                    await transaction.execute(
-                        "INSERT INTO claims VALUES (?, ?, ?, ?, ?, ?)"
-                        " ON CONFLICT (id) DO UPDATE SET tokens = excluded.tokens, cost = excluded.cost",
-                        (claim_id, record.id, self._worker_id, record.token, granted.tokens, granted.cost),
-                    )
+                granted = grant(claim, self._limits, standing.used, closing=closing, alone=standing.calls == 0)
+                if granted:
+                    await tables.put_claim(transaction, claim_id, self._record, self._worker_id, granted)
         except Disconnected:
             return None
         return granted

@@ -9,45 +9,39 @@ from anyio import to_thread
 from dbos import DBOS
 
 from roma_engine.storage.database import Database
-from roma_server.cluster.queues import LEAVES, RUNS, enqueue, persist, reports_of
+from roma_server.cluster import tables
+from roma_server.cluster.queues import persist
 
 LEASE_SECONDS = 10
 RENEW_SECONDS = 1
+LONGEST_BREAK_SECONDS = LEASE_SECONDS // 2
 TIDY_SECONDS = 60
 JOBS_AT_ONCE = 2000
-# A worker that froze in mid-statement holds its locks, and PostgreSQL's own timeouts see only idle transactions.
-_END_FROZEN_TRANSACTIONS = (
-    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database()"
-    " AND usename = current_user AND (application_name = 'roma-mcp' OR starts_with(application_name, 'dbos_transact'))"
-    " AND wait_event = 'ClientRead' AND xact_start IS NOT NULL"
-    f" AND state_change < now() - interval '{LEASE_SECONDS // 2} s'"
-    " AND EXISTS (SELECT FROM workers WHERE lease_until < date_part('epoch', now()))"
-)
 log = logging.getLogger(__name__)
 
 
 class Lease:
     def __init__(self, database: Database, worker_id: str) -> None:
-        self._database, self._worker_id = database, worker_id
-        self._renewed = self._steady_since = anyio.current_time()
+        self._database = database
+        self._worker_id = worker_id
+        self._renewed = anyio.current_time()
+        self._renewing_since = self._renewed
+        """Since when renewals have followed each other without a break."""
 
     async def renew(self, seconds: float = LEASE_SECONDS) -> None:
         """With no seconds, give the lease up: whatever this worker leaves behind is recovered at once."""
-        async with self._database.transaction() as transaction:
-            await transaction.execute(
-                f"INSERT INTO workers VALUES (?, {f'{self._database.now} + {seconds}' if seconds else 0})"
-                " ON CONFLICT (id) DO UPDATE SET lease_until = excluded.lease_until",
-                (self._worker_id,),
-            )
-        if anyio.current_time() - self._renewed > LEASE_SECONDS / 2:
-            self._steady_since = anyio.current_time()
-        self._renewed = anyio.current_time()
+        await tables.renew_worker(self._database, self._worker_id, seconds)
+        now = anyio.current_time()
+        if now - self._renewed > LONGEST_BREAK_SECONDS:
+            self._renewing_since = now
+        self._renewed = now
 
     async def keep(self) -> None:
         while True:
             await anyio.sleep(RENEW_SECONDS)
             await persist(self.renew)
-            await persist(partial(self._database.read, _END_FROZEN_TRANSACTIONS))  # Recovery may be waiting on them.
+            # Recovery may be waiting for their locks.
+            await persist(partial(tables.end_frozen_transactions, self._database, LONGEST_BREAK_SECONDS))
 
     async def watch_others(self) -> None:
         tidied = -math.inf
@@ -63,37 +57,23 @@ class Lease:
                 log.warning("Looking after the queues failed with %s.", type(error).__name__)
 
     async def _dead(self) -> list[str]:
-        sql = f"SELECT id, lease_until FROM workers WHERE lease_until < {self._database.now} AND id <> ?"
-        lapsed = await self._database.read(sql, (self._worker_id,))
+        lapsed = await tables.lapsed_workers(self._database, other_than=self._worker_id)
         # After an outage every lease has lapsed. Only a worker that has had time to see others renew may judge.
-        steady = anyio.current_time() - self._renewed < LEASE_SECONDS / 2 < self._renewed - self._steady_since
-        return [worker_id for worker_id, lease_until in lapsed if steady or not lease_until]
+        is_connected = anyio.current_time() - self._renewed < LONGEST_BREAK_SECONDS
+        may_judge = is_connected and self._renewed - self._renewing_since > LONGEST_BREAK_SECONDS
+        return [worker_id for worker_id, gave_up in lapsed.items() if may_judge or gave_up]
 
     async def _recover(self, worker_id: str) -> None:
         """Each part may be repeated, by any worker, until the last has removed the lease."""
-        async with self._database.transaction() as transaction:
-            leaves = await transaction.execute(
-                "UPDATE leaves SET worker = NULL, token = NULL, awaited = '[]' WHERE worker = ? AND report IS NULL"
-                " RETURNING run_id, id, detached",
-                (worker_id,),
-            )
-            await enqueue(transaction, LEAVES, [(0, ids) for *ids, detached in leaves if detached])
-            await transaction.execute("DELETE FROM claims WHERE worker = ?", (worker_id,))
-            for run_id in {leaf[0] for leaf in leaves}:
-                await transaction.announce(reports_of(run_id))
+        await tables.take_back_from(self._database, worker_id)
         if jobs := await to_thread.run_sync(DBOS.recover_workflows, [worker_id], abandon_on_cancel=True):
             log.warning("Worker %s is gone. Its %d runs and leaves are queued again.", worker_id, len(jobs))
         if not await to_thread.run_sync(partial(_jobs, "PENDING", executor_id=worker_id), abandon_on_cancel=True):
-            async with self._database.transaction() as transaction:
-                sql = f"DELETE FROM workers WHERE id = ? AND lease_until < {self._database.now}"
-                await transaction.execute(sql, (worker_id,))
+            await tables.forget_worker(self._database, worker_id)
 
     async def _tidy(self) -> None:
         """The journal is the record, so nothing is kept of finished jobs, or of the leaves of runs that have ended."""
-        async with self._database.transaction() as transaction:
-            for table in ("leaves", "claims"):
-                sql = f"DELETE FROM {table} WHERE NOT EXISTS (SELECT 1 FROM runs WHERE id = run_id AND ended IS NULL)"
-                await transaction.execute(sql)
+        await tables.forget_ended_runs(self._database)
         while finished := await to_thread.run_sync(_jobs, "SUCCESS", abandon_on_cancel=True):
             await to_thread.run_sync(DBOS.delete_workflows, finished, abandon_on_cancel=True)
             if len(finished) < JOBS_AT_ONCE:
@@ -103,7 +83,7 @@ class Lease:
 def _jobs(status: str, executor_id: str | None = None) -> list[str]:
     found = DBOS.list_workflows(
         status=status,
-        name=[RUNS, LEAVES],
+        name=[tables.RUNS, tables.LEAVES],
         executor_id=executor_id,
         limit=JOBS_AT_ONCE,
         load_input=False,

@@ -1,189 +1,163 @@
 """The worker's side of a leaf: rebuild the little of its run that it needs, perform it, and report."""
 
-import json
 import logging
 import secrets
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import anyio
 
 from roma_engine.errors import Failure, Interruption, NotFound, RomaError, StoreError, first_cause
-from roma_engine.loop.execute import perform
-from roma_engine.owner import open_run
-from roma_engine.runtime.activity import Gate
-from roma_engine.runtime.run import Place, Run
-from roma_engine.storage.database import Disconnected, Row
-from roma_engine.storage.records import Step
-from roma_engine.storage.store import LEASE_SECONDS
+from roma_engine.loop.execute import leaf_for
+from roma_engine.owner import attend, open_run
+from roma_engine.runtime.run import Place, Run, Sharing
+from roma_engine.runtime.tool_session import ToolSession
+from roma_engine.storage.database import Disconnected
+from roma_engine.storage.records import RunRecord
 from roma_engine.storage.writer import Fenced
-from roma_engine.tools.protocol import ToolResult
 from roma_engine.values.spec import Spec
 from roma_engine.values.tasks import Brief
+from roma_server.cluster import tables
 from roma_server.cluster.budget import SharedBudget
-from roma_server.cluster.queues import Report, persist, reports_of
+from roma_server.cluster.queues import Report, persist
 from roma_server.config import settings
 from roma_server.wiring.services import Wiring
 
 LOOK_SECONDS = 5  # In case a notification is lost.
+SMALLEST_LEAF_TOKEN = 2**62  # No owner's token is as large.
 DRAINING = Interruption("draining", "The worker is stopping.")
-# A leaf has a token of its own, so a change of its run's owner costs it nothing, and a worker that was taken for
-# dead can record no step, and so start no call with effects.
-FENCE = "ended IS NULL AND EXISTS (SELECT 1 FROM leaves WHERE leaves.token = ? FOR SHARE)"
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class _Shared:
-    """What the leaves of one run have in common on one worker, such as a sandbox. The last to end closes it."""
+    """What the leaves of one run have in common on one worker."""
 
-    leaves: int = 0
-    spec: Spec | None = None
+    spec: Spec
+    tool_session: ToolSession = field(default_factory=ToolSession)
     fetching: anyio.Lock = field(default_factory=anyio.Lock)
-    fetched: set[Row] = field(default_factory=set)
-    state: dict[str, Any] = field(default_factory=dict)
-    reusable: dict[str, Gate | ToolResult] = field(default_factory=dict)
-    cleanups: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+    fetched: set[tuple[str, float | None]] = field(default_factory=set)
+    """The id and end of each step whose files are in this worker's copy of the workspace."""
 
 
 class Leaves:
     def __init__(self, wiring: Wiring, worker_id: str) -> None:
-        self._wiring, self._store, self._worker_id = wiring, wiring.store, worker_id
-        self._shared: dict[str, _Shared] = {}
         self.draining = False
+        self._wiring = wiring
+        self._store = wiring.store
+        self._worker_id = worker_id
+        self._shared: dict[str, _Shared] = {}
 
     async def work(self, run_id: str, leaf_id: str, free_slot: Callable[[], None]) -> None:
         """Take a queued leaf as far as it goes. `free_slot` is called early if a tool call waits for someone."""
-        token = secrets.randbits(62) | 1 << 62  # No owner's token is as large.
-        for brief, seconds in await persist(partial(self._claim, run_id, leaf_id, token)):
-            try:
-                async with self._open(run_id, leaf_id, token, seconds) as run:
-                    report = await self._perform(run, leaf_id, Brief.model_validate_json(brief), free_slot)
-            except Exception as caught:  # One leaf's fault must not end the others.
-                error = first_cause(caught)
-                passing = isinstance(error, Fenced | NotFound | Disconnected)
-                report = Report(interruption=None if passing else describe(error))
-            await persist(partial(self._report, run_id, token, report))
-
-    async def _claim(self, run_id: str, leaf_id: str, token: int) -> list[Row]:
-        """The leaf's brief and the seconds that its run has worked, unless another worker has the leaf."""
-        # The owner stores its clock when it renews its lease, which tells how long ago that was.
-        since = f"least({self._store.database.now} - lease_until + {LEASE_SECONDS}, {LEASE_SECONDS})"
-        async with self._store.database.transaction() as transaction:
-            rows = await transaction.execute(
-                "UPDATE leaves SET worker = ?, token = ? FROM runs WHERE runs.id = run_id AND run_id = ?"
-                " AND leaves.id = ? AND report IS NULL AND (worker IS NULL OR leaves.token = ?)"
-                f" RETURNING brief, seconds + CASE WHEN lease_until > 0 AND idle = 0 THEN {since} ELSE 0 END",
-                (self._worker_id, token, run_id, leaf_id, token),
-            )
-        return list(rows)
-
-    async def _report(self, run_id: str, token: int, report: Report) -> None:
-        async with self._store.database.transaction() as transaction:
-            sql = "UPDATE leaves SET report = ?, brief = '' WHERE token = ?"
-            await transaction.execute(sql, (report.model_dump_json(exclude_defaults=True), token))
-            if not report.result:
-                await transaction.execute("DELETE FROM claims WHERE run_id = ? AND token = ?", (run_id, token))
-            await transaction.announce(reports_of(run_id))
+        database = self._store.database
+        token = SMALLEST_LEAF_TOKEN + secrets.randbits(62)
+        claimed = await persist(partial(tables.claim_leaf, database, run_id, leaf_id, self._worker_id, token))
+        if claimed is None:
+            return
+        node_id, _, path = leaf_id.partition("/")
+        try:
+            brief = Brief.model_validate_json(claimed.brief)
+            async with self._open(run_id, node_id, token, claimed.run_seconds) as run:
+                work = partial(_perform, Place(run, brief.task, path), brief)
+                report = await attend(run, work, _LeafDuty(self, run, node_id, free_slot))
+        except Exception as caught:  # One leaf's fault must not end the others.
+            error = first_cause(caught)
+            if isinstance(error, Fenced | NotFound | Disconnected):
+                report = Report()
+            else:
+                report = Report(interruption=describe(error))
+        written = report.model_dump_json(exclude_defaults=True)
+        await persist(partial(tables.report_leaf, database, run_id, token, written, drop_claims=not report.result))
 
     @asynccontextmanager
-    async def _open(self, run_id: str, leaf_id: str, token: int, seconds: float) -> AsyncIterator[Run]:
-        record = replace(await self._store.run(run_id), token=token, fence=FENCE, seconds=seconds)
+    async def _open(self, run_id: str, node_id: str, token: int, seconds: float) -> AsyncIterator[Run]:
+        store = self._store
+        record = replace(await store.run(run_id), token=token, fence=tables.LEAF_FENCE, seconds=seconds)
         if record.status != "running" or self.draining:
             raise Fenced
-        steps = await self._store.node_steps(run_id, leaf_id.partition("/")[0])
-        shared, run = self._shared.setdefault(run_id, _Shared()), None
-        shared.leaves += 1
+        steps = await store.node_steps(run_id, node_id)
+        spec = self._shared[run_id].spec if run_id in self._shared else await store.spec(run_id)
+        services = self._wiring.services(settings.load(), spec)
+
+        shared = self._shared.get(run_id)
+        if shared is None or not shared.tool_session.in_use:  # One that is not in use is being closed.
+            shared = self._shared[run_id] = _Shared(spec)
+        sharing = Sharing(SharedBudget(store, record, spec.limits, self._worker_id), shared.tool_session)
         try:
-            spec = shared.spec = shared.spec or await self._store.spec(run_id)
-            async with open_run(self._wiring.services(settings.load(), spec), record, spec, steps) as run:
-                run.budget = SharedBudget(run, self._worker_id)
-                run.state, run.reusable, run.cleanups = shared.state, shared.reusable, shared.cleanups
-                try:
-                    await self._fetch_files(run, shared)
-                    yield run
-                finally:
-                    if not self._leave(run_id):
-                        run.cleanups = []
+            async with open_run(services, record, spec, steps, sharing) as run:
+                await self._fetch_files(run, shared)
+                yield run
         finally:
-            if run is None:
-                self._leave(run_id)
+            if self._shared.get(run_id) is shared and not shared.tool_session.in_use:
+                del self._shared[run_id]
 
     async def _fetch_files(self, run: Run, shared: _Shared) -> None:
         """Bring in what other leaves have written since this worker last looked."""
-        sql = "SELECT node_id, path, ended, files FROM steps WHERE run_id = ? AND files <> '' AND state = 'done'"
-        rows = await self._store.database.read(sql, (run.id,))
+        steps = await self._store.file_changes(run.id)
         async with shared.fetching:
-            fresh = {name for row in rows if tuple(row) not in shared.fetched for name in json.loads(row[-1])}
-            await run.workspace.restore(
-                Step(node_id, path, "", ended=ended, files={n: v for n, v in json.loads(files).items() if n in fresh})
-                for node_id, path, ended, files in (rows if fresh else ())
-            )
-            shared.fetched.update(map(tuple, rows))
+            unseen = [step for step in steps if (step.id, step.ended) not in shared.fetched]
+            changed = {name for step in unseen for name in step.files}
+            if changed:
+                for step in steps:
+                    step.files = {name: digest for name, digest in step.files.items() if name in changed}
+                await run.workspace.restore(steps)
+            shared.fetched.update((step.id, step.ended) for step in unseen)
 
-    def _leave(self, run_id: str) -> bool:
-        """Whether this was the run's last leaf here."""
-        self._shared[run_id].leaves -= 1
-        return not self._shared[run_id].leaves and bool(self._shared.pop(run_id))
 
-    async def _perform(self, run: Run, leaf_id: str, brief: Brief, free_slot: Callable[[], None]) -> Report:
-        report = Report()
+async def _perform(at: Place, brief: Brief) -> Report:
+    try:
+        return Report(result=await leaf_for(at.task.subtask).perform(at, brief))
+    except Failure as failure:
+        return Report(failure=(failure.code, str(failure)))
 
-        async def watch() -> None:
-            nonlocal report
-            report = await self._attend(run, brief.task.id, free_slot)
-            tasks.cancel_scope.cancel()
 
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(watch)
-            try:
-                report = Report(result=await perform(Place(run, brief.task, leaf_id.partition("/")[2]), brief))
-            except Failure as failure:
-                report = Report(failure=(failure.code, str(failure)))
-            tasks.cancel_scope.cancel()
-        return report
+class _LeafDuty:
+    """Heed the run's state, and tell its owner what the leaf waits for."""
 
-    async def _attend(self, run: Run, node_id: str, free_slot: Callable[[], None]) -> Report:
-        """Heed the run's state and take in answers, until the leaf cannot advance."""
-        store, journal, record = self._store, run.journal, run.journal.run
-        shown: list[str] = []
-        while True:
-            signal = store.signal(run.id)
-            current = await persist(partial(store.run, run.id))
-            if current.final:
-                raise Fenced
-            if self.draining or current.status != "running":
-                journal.halt(DRAINING)
-            if current.answers != record.answers:
-                for step in await store.answered_steps(run.id, node_id=node_id):
-                    journal.deliver(step)
-                record.answers = current.answers
-            awaited = list(journal.waits) if run.activity.idle else []
-            if run.activity.idle and (halt := journal.halted):
-                return Report(interruption=None if halt is DRAINING else (halt.code, str(halt)))
-            if awaited and not any(wait.keeps_run for wait in journal.waits.values()):
-                return Report(awaited=awaited)
-            if awaited != shown:
-                await persist(partial(self._show, run, shown := awaited))
-                free_slot()
-            await signal.wait(LOOK_SECONDS)
+    seconds_to_next_look = LOOK_SECONDS
 
-    async def _show(self, run: Run, awaited: list[str]) -> None:
-        async with self._store.database.transaction() as transaction:
-            sql = "UPDATE leaves SET awaited = ?, detached = 1 WHERE token = ?"
-            await transaction.execute(sql, (json.dumps(awaited), run.journal.run.token))
-            await transaction.announce(reports_of(run.id))
+    def __init__(self, leaves: Leaves, run: Run, node_id: str, free_slot: Callable[[], None]) -> None:
+        self.node_id = node_id
+        self._leaves = leaves
+        self._run = run
+        self._free_slot = free_slot
+        self._shown: list[str] = []
+
+    async def read_state(self) -> RunRecord:
+        run = self._run
+        current = await persist(partial(run.store.run, run.id))
+        if current.final:
+            raise Fenced
+        if self._leaves.draining or current.status != "running":
+            run.journal.halt(DRAINING)
+        return current
+
+    async def look(self, current: RunRecord) -> Report | None:
+        run = self._run
+        halt = run.journal.halted
+        if run.activity.idle and halt:
+            return Report() if halt is DRAINING else Report(interruption=(halt.code, str(halt)))
+        awaited = run.journal.awaited if run.activity.idle else []
+        if awaited and not run.journal.must_keep_owner:
+            return Report(awaited=awaited)
+        if awaited != self._shown:
+            self._shown = awaited
+            await persist(partial(tables.show_awaited, run.store.database, run.id, run.record.token, awaited))
+            self._free_slot()
+        return None
 
 
 def describe(error: BaseException) -> tuple[str, str]:
     """The code and message with which a worker's fault interrupts a run."""
+    if isinstance(error, StoreError):
+        return "storage", str(error)
     if isinstance(error, RomaError):
-        return "storage" if isinstance(error, StoreError) else "settings", str(error)
-    place = traceback.extract_tb(error.__traceback__)[-1]  # Its own words could hold a secret.
+        return "settings", str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]  # The error's own words could hold a secret.
     message = f"{type(error).__name__} in {place.name}, line {place.lineno}"
     log.error("A worker met an internal error: %s", message)
     return "internal", f"An internal error stopped the run; please report it. {message}"

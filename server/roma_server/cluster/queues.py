@@ -1,7 +1,7 @@
-"""What servers and workers share: two DBOS queues that carry ids, and the tables of the work in hand."""
+"""What a cluster's servers and workers share, and the server's side: queueing runs."""
 
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import anyio
@@ -10,28 +10,15 @@ from pydantic import BaseModel
 
 from roma_engine import Result
 from roma_engine.errors import StoreError
-from roma_engine.storage.database import Database, Disconnected, Transaction
+from roma_engine.storage.database import Database, Disconnected
 from roma_engine.storage.postgres import Postgres
 from roma_engine.storage.records import RunRecord
 from roma_engine.storage.store import Store
+from roma_server.cluster import tables
 from roma_server.config.settings import Settings
 from roma_server.runner import is_attended_elsewhere
 
-RUNS, LEAVES = "roma_runs", "roma_leaves"  # Each names a queue, and the workflow that takes from it.
-APPLICATION = "roma-mcp"
-PROTOCOL = "1"  # DBOS's application version. Releases that share it take over each other's work.
 RETRY_SECONDS = 1
-TABLES = (
-    "CREATE TABLE workers (id TEXT PRIMARY KEY, lease_until DOUBLE PRECISION NOT NULL)",
-    # A leaf is queued until it has a worker, and over once it has a report. One that is `detached` has left the queue.
-    """CREATE TABLE leaves (
-        run_id TEXT NOT NULL, id TEXT NOT NULL, brief TEXT NOT NULL, worker TEXT, token BIGINT UNIQUE,
-        detached BIGINT NOT NULL DEFAULT 0, awaited TEXT, report TEXT, PRIMARY KEY (run_id, id))""",
-    """CREATE TABLE claims (
-        id BIGINT PRIMARY KEY, run_id TEXT NOT NULL, worker TEXT NOT NULL, token BIGINT NOT NULL,
-        tokens BIGINT NOT NULL, cost DOUBLE PRECISION NOT NULL)""",
-    "CREATE INDEX claims_by_run ON claims (run_id)",
-)
 Value = TypeVar("Value")
 log = logging.getLogger(__name__)
 
@@ -44,22 +31,6 @@ class Report(BaseModel):
     interruption: tuple[str, str] | None = None
     awaited: list[str] = []
     """The steps that wait for someone."""
-
-
-def reports_of(run_id: str) -> str:
-    """The name under which news of a run's leaves is announced, so that it wakes the owner alone."""
-    return f"{run_id}/leaves"
-
-
-async def enqueue(transaction: Transaction, queue: str, jobs: Sequence[tuple[int, Sequence[str]]]) -> None:
-    """Add jobs, each a priority and ids, in the same commit as the rows that they name."""
-    sql = (
-        "SELECT dbos.enqueue_workflow(?, ?, ARRAY(SELECT to_json(id) FROM unnest(?::text[]) id),"
-        " priority => ?::int, app_version => ?, application_name => ?)"
-    )
-    if jobs:
-        await transaction.execute_many(sql, [(queue, queue, [*ids], rank, PROTOCOL, APPLICATION) for rank, ids in jobs])
-        await transaction.announce(queue)
 
 
 async def persist(action: Callable[[], Awaitable[Value]]) -> Value:
@@ -86,13 +57,7 @@ class ClusterRunner:
 
     async def resume(self, run_id: str) -> None:
         database = self._store.database
-        async with database.transaction() as transaction:
-            # A job clears `queued` only while its run is settled, so a run that can advance has exactly one.
-            sql = "UPDATE runs SET queued = 1 WHERE id = ? AND queued = 0 AND status = 'running' AND idle = 0"
-            if not await transaction.execute(f"{sql} RETURNING id", (run_id,)):
-                return
-            await enqueue(transaction, RUNS, [(0, [run_id])])
-        if not await database.read(f"SELECT 1 FROM workers WHERE lease_until > {database.now} LIMIT 1"):
+        if await tables.queue_run(database, run_id) and not await tables.has_live_worker(database):
             log.warning("Run %s is queued, but no worker is running. Start one with: roma-mcp worker", run_id)
 
 
@@ -105,9 +70,9 @@ async def open_cluster_runner(settings: Settings, store: Store) -> ClusterRunner
     """Create the cluster's tables and queues, if this is the first process to start."""
     database: Database = store.database
     assert isinstance(database, Postgres)
-    if not await database.read("SELECT 1 FROM pg_tables WHERE schemaname = 'roma' AND tablename = 'claims'"):
+    if not await tables.exist(database):
         await to_thread.run_sync(_create_queues, settings)
-        await database.prepare("claims", TABLES)
+        await database.prepare("claims", tables.TABLES)
     return ClusterRunner(store)
 
 

@@ -6,7 +6,6 @@ import signal
 import socket
 import sys
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -17,15 +16,17 @@ from dbos import DBOS
 
 from roma_engine.errors import NotFound, first_cause
 from roma_engine.owner import open_run, own
-from roma_engine.runtime.run import Run
+from roma_engine.runtime.run import Run, Sharing
 from roma_engine.storage.database import Disconnected
 from roma_engine.storage.records import RunRecord
 from roma_engine.storage.writer import Fenced
+from roma_server.cluster import tables
 from roma_server.cluster.budget import SharedBudget
 from roma_server.cluster.dispatch import Dispatch
 from roma_server.cluster.leases import Lease
 from roma_server.cluster.leaves import DRAINING, Leaves, describe
-from roma_server.cluster.queues import APPLICATION, LEAVES, PROTOCOL, RUNS, dbos_url, enqueue, persist
+from roma_server.cluster.queues import dbos_url, persist
+from roma_server.cluster.tables import APPLICATION, LEAVES, PROTOCOL, RUNS
 from roma_server.config import settings
 from roma_server.runner import CONTEND_SECONDS
 from roma_server.wiring.services import Wiring
@@ -40,7 +41,9 @@ QUEUE_CONNECTIONS = 4
 class Worker:
     def __init__(self, wiring: Wiring, tasks: TaskGroup) -> None:
         self.id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
-        self._wiring, self._store, self._tasks = wiring, wiring.store, tasks
+        self._wiring = wiring
+        self._store = wiring.store
+        self._tasks = tasks
         self._leaves = Leaves(wiring, self.id)
         self._owned: set[Run] = set()
 
@@ -63,7 +66,7 @@ class Worker:
         await freed.wait()
         self._store.wake(LEAVES)
 
-    async def prod(self, queue: str) -> None:
+    async def wake_on_change(self, queue: str) -> None:
         """Have DBOS look at a queue whenever a job is added or a place falls free, rather than at its next poll."""
         while True:
             changed = self._store.signal(queue)
@@ -82,46 +85,46 @@ class Worker:
     async def _advance(self, run_id: str) -> bool:
         """Own the run if it can be owned. True once this job is over."""
         store = self._store
-        changed, run = store.signal(run_id), await store.run(run_id)
+        changed = store.signal(run_id)
+        run = await store.run(run_id)
         if run.settled or self._leaves.draining:
-            async with store.database.transaction() as transaction:
-                sql = "UPDATE runs SET queued = 0 WHERE id = ? AND (status <> 'running' OR idle = 1) RETURNING id"
-                if await transaction.execute(sql, (run_id,)):
-                    return True
-                if draining := self._leaves.draining:
-                    await enqueue(transaction, RUNS, [(0, [run_id])])
-            return draining
-        if not run.owned and (claimed := await store.claim(run_id)):
+            return await tables.end_run_job(store.database, run_id, hand_over=self._leaves.draining)
+        claimed = None if run.owned else await store.claim(run_id)
+        if claimed:
             await self._own(claimed)
         else:
             await changed.wait(CONTEND_SECONDS)
         return False
 
     async def _own(self, claimed: RunRecord) -> None:
-        store, dispatch, fault = self._store, Dispatch(), None
+        fault = None
         try:
-            spec = await store.spec(claimed.id)
-            services = replace(self._wiring.services(settings.load(), spec), delegate=dispatch.delegate)
-            steps = await store.steps(claimed.id)
-            async with open_run(services, claimed, spec, steps) as run, anyio.create_task_group() as tasks:
-                run.budget = SharedBudget(run, self.id)
-                tasks.start_soon(dispatch.attend, run)
-                self._owned.add(run)
-                try:
-                    if self._leaves.draining:
-                        run.journal.halt(DRAINING)
-                    await own(run)
-                finally:
-                    self._owned.remove(run)
-                tasks.cancel_scope.cancel()
+            await self._work_on(claimed)
         except Exception as caught:  # One run's fault must not end the others.
-            if not isinstance(error := first_cause(caught), Disconnected | NotFound):
+            error = first_cause(caught)
+            if not isinstance(error, Disconnected | NotFound):
                 fault = describe(error)
         await persist(partial(self._put_down, claimed, fault))
 
+    async def _work_on(self, claimed: RunRecord) -> None:
+        spec = await self._store.spec(claimed.id)
+        services = self._wiring.services(settings.load(), spec)
+        steps = await self._store.steps(claimed.id)
+        dispatch = Dispatch()
+        sharing = Sharing(budget=SharedBudget(self._store, claimed, spec.limits, self.id), workers=dispatch)
+        async with open_run(services, claimed, spec, steps, sharing) as run, anyio.create_task_group() as tasks:
+            tasks.start_soon(dispatch.exchange_forever, run)
+            self._owned.add(run)
+            try:
+                if self._leaves.draining:
+                    run.journal.halt(DRAINING)
+                await own(run)
+            finally:
+                self._owned.remove(run)
+            tasks.cancel_scope.cancel()
+
     async def _put_down(self, claimed: RunRecord, fault: tuple[str, str] | None) -> None:
-        async with self._store.database.transaction() as transaction:
-            await transaction.execute("DELETE FROM claims WHERE run_id = ? AND token = ?", (claimed.id, claimed.token))
+        await tables.drop_claims(self._store.database, claimed)
         if fault and not (run := await self._store.run(claimed.id)).final:  # No caller here could be told.
             with suppress(Fenced):
                 await self._store.release(claimed, run.seconds, "interrupted", fault)
@@ -149,7 +152,8 @@ def _launch(current: settings.Settings, worker: Worker, portal: BlockingPortal) 
         portal.call(worker.take_leaf, run_id, leaf_id)
 
     DBOS.launch()
-    for name, most in ((RUNS, None), (LEAVES, current.limits.max_concurrency)):  # Waiting parents hold no leaf's place.
+    # Runs have a queue of their own, with no limit, so that a waiting parent never holds a leaf's place.
+    for name, most in {RUNS: None, LEAVES: current.limits.max_concurrency}.items():
         DBOS.register_queue(
             name, worker_concurrency=most, polling_interval_sec=POLL_SECONDS, on_conflict="always_update"
         )
@@ -179,7 +183,7 @@ async def serve_queues(current: settings.Settings, wiring: Wiring) -> None:
                 async with anyio.create_task_group() as watching:
                     watching.start_soon(lease.watch_others)
                     for queue in (RUNS, LEAVES):
-                        watching.start_soon(worker.prod, queue)
+                        watching.start_soon(worker.wake_on_change, queue)
                     print(f"Worker {worker.id} is ready.", file=sys.stderr, flush=True)
                     await anext(signals)
                     watching.cancel_scope.cancel()

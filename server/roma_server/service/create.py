@@ -19,7 +19,7 @@ from roma_engine import Limits, Result, RomaError, Subtask
 from roma_engine.errors import NotFound
 from roma_engine.history.rerun import doubts, kept_steps, tree_of
 from roma_engine.plans import executor_faults, structural_faults
-from roma_engine.roles.conversation import is_image
+from roma_engine.roles.request import is_image
 from roma_engine.runtime.journal import dump
 from roma_engine.runtime.run import Services
 from roma_engine.storage.records import RunRecord, Step

@@ -9,7 +9,6 @@ from hashlib import sha256
 import anyio
 import pytest
 
-from roma_engine.runtime.journal import Journal
 from tests.harness import inside
 
 SEEDS = range(12)
@@ -123,7 +122,7 @@ async def test_concurrent_runs_keep_order_apart_and_within_limits(home, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-async def test_a_run_stopped_at_any_steps_ends_as_an_unbroken_one(home, seed, monkeypatch):
+async def test_a_run_stopped_at_any_steps_ends_as_an_unbroken_one(home, seed):
     (home / "roma.toml").write_text('verify = "all"\ntoolkits = []')
     rng = random.Random(seed)
     world = World("x", random.Random(seed))
@@ -132,24 +131,18 @@ async def test_a_run_stopped_at_any_steps_ends_as_an_unbroken_one(home, seed, mo
         unbroken = await host.solve(goal="x0")
         tree, calls = shape(await host.nodes(unbroken)), len(host.calls)
 
-    finished, begin, finish = set(), Journal.begin, Journal._finish
+    finished = set()
 
-    async def begun(journal, step, **options):
+    def stop_at_random(run, spec, step):
         assert step.id not in finished, "a finished step ran again"
-        await begin(journal, step, **options)
-
-    async def stop_at_random(journal, step, output):
-        await finish(journal, step, output)
         finished.add(step.id)
         if rng.random() < 0.15:
             stop.cancel()
-            await anyio.sleep_forever()
 
-    monkeypatch.setattr(Journal, "begin", begun)
-    monkeypatch.setattr(Journal, "_finish", stop_at_random)
     result = None
     while result is None:
         async with inside(world) as host:
+            host.runs.wiring.observers.append(stop_at_random)
             with anyio.CancelScope() as stop:
                 result = await host.solve(goal="x0", request_id="broken")
                 nodes = await host.nodes(result)

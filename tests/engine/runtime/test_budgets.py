@@ -1,13 +1,14 @@
 """Tokens, dollars and time."""
 
-import time
+import asyncio
 
 import anyio
 
-from roma_engine import Reply, Traits, Usage
+from roma_engine import Approval, Reply, Tool, ToolContext, Toolkit, Traits, Usage
 from tests.harness import inside
 from tests.provider import plan
 
+THREE_DAYS = 3 * 86_400
 PRICED = Traits(max_tokens=1000, input_price=1e-6, output_price=1e-5)
 
 
@@ -88,12 +89,21 @@ async def test_time_runs_out_and_the_run_answers_with_what_it_has(home):
 
 
 async def test_the_clock_stands_still_while_the_run_waits(home, monkeypatch):
-    async with inside(lambda call: None) as host:
-        pending = await host.solve(goal="root", review=["plan"])
-    now = time.time
-    monkeypatch.setattr(time, "time", lambda: now() + 3 * 86_400)
-    async with inside(lambda call: None) as host:
-        assert (await host.approve(run_id=pending["run_id"]))["status"] == "completed"
+    async def confirm(context: ToolContext) -> str:
+        """Ask a person, in a call that stays in flight meanwhile."""
+        return (await context.ask("sure", Approval(kind="question", goal="Sure?"))).result
+
+    kit = Toolkit("kit", "Tools.", [Tool.of(confirm)])
+    subtasks = [{"id": "a", "goal": "a", "executors": ["kit__confirm"], "arguments": {}}]
+    async with inside(lambda call: None, toolkits=[kit]) as host:
+        pending = await host.solve(goal="root", subtasks=subtasks)
+        assert pending["status"] == "needs_approval"
+        loop = asyncio.get_running_loop()
+        now = loop.time
+        monkeypatch.setattr(loop, "time", lambda: now() + THREE_DAYS)
+        result = await host.decide(pending, result="yes")
+    assert (result["status"], result["gaps"]) == ("completed", [])
+    assert result["usage"]["seconds"] < THREE_DAYS
 
 
 async def test_a_pending_plan_is_priced(home):

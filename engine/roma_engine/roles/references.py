@@ -1,0 +1,78 @@
+"""Text that is too long for a prompt goes to the workspace. The model sees its start, and has tools for the rest."""
+
+import re
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+from anyio import to_thread
+
+from roma_engine.errors import ToolError
+from roma_engine.runtime.run import Run
+from roma_engine.storage.records import Step
+from roma_engine.storage.workspace import REFERENCES
+from roma_engine.text.strings import head, size
+from roma_engine.tools.protocol import Tool, ToolContext
+
+PAGE_CHARACTERS = 6000
+NOTICE_CHARACTERS = 160  # Room for the notice that ends a cut text.
+MOST_MATCHES_SHOWN = 12
+BEFORE_MATCH = 150  # Characters.
+AFTER_MATCH = 250
+
+
+def _saved_texts(run: Run) -> dict[tuple[int, int], tuple[str, str | None]]:
+    """Each file's name and digest, by its text's hash and length. Every node may cut the same long context."""
+    return {}
+
+
+async def cut(run: Run, step: Step, text: str, room: int) -> str:
+    """The text, or its start and a reference to the whole."""
+    if len(text) <= room and size(text) <= room:
+        return text
+    saved = run.cached(_saved_texts)
+    key = (hash(text), len(text))
+    if key not in saved:
+        name = f"{REFERENCES}/{sha256(text.encode()).hexdigest()[:12]}.txt"
+        await run.workspace.write(step, name, text.encode())
+        saved[key] = (name, step.files[name])
+    name, digest = saved[key]
+    step.files[name] = digest
+    start = head(text, room - NOTICE_CHARACTERS)
+    return f'{start}\n[Cut after {len(start)} of {len(text)} characters. The whole is "{name}": use results__read.]'
+
+
+def has_references(step: Step) -> bool:
+    return any(name.startswith(REFERENCES) for name in step.files)
+
+
+async def read(name: str, context: ToolContext, start: int = 0) -> str:
+    """Read on in a text that was cut, from the character `start`."""
+    text = await _load(name, context)
+    start = max(start, 0)
+    end = min(start + PAGE_CHARACTERS, len(text))
+    return f"[Characters {start} to {end} of {len(text)}]\n{text[start:end]}"
+
+
+async def search(name: str, text: str, context: ToolContext) -> str:
+    """Find a word or phrase in a text that was cut."""
+    whole = await _load(name, context)
+    matches = re.finditer(re.escape(text), whole, re.IGNORECASE) if text else ()
+    offsets = [match.start() for match in matches]
+    lines = [f"{len(offsets)} matches."]
+    for offset in offsets[:MOST_MATCHES_SHOWN]:
+        lines.append(f"[At {offset}] {whole[max(offset - BEFORE_MATCH, 0) : offset + AFTER_MATCH]}")
+    return "\n".join(lines)
+
+
+async def _load(name: str, context: ToolContext) -> str:
+    path = context.folder / REFERENCES / Path(name).name
+    try:
+        return (await to_thread.run_sync(path.read_bytes)).decode()
+    except (OSError, ValueError):
+        raise ToolError(f"There is no cut text {name[:100]!r}. Give the name that its notice shows.") from None
+
+
+@cache
+def readers() -> dict[str, Tool]:
+    return {"results__read": Tool.of(read), "results__search": Tool.of(search)}
