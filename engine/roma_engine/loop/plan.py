@@ -1,4 +1,4 @@
-"""A round's plan: proposed by one of its sources, checked, reviewed if that was asked for, and accepted."""
+"""Whether a node is split, and how: a plan is proposed by one of its sources, checked, reviewed and accepted."""
 
 import json
 import logging
@@ -8,7 +8,6 @@ from itertools import count
 from roma_engine import plans
 from roma_engine.errors import Failure
 from roma_engine.loop import for_each
-from roma_engine.loop.atomize import is_marked_atomic
 from roma_engine.loop.node import Node
 from roma_engine.loop.review import plan_needs_review, review_plan, reviews_root_plan
 from roma_engine.runtime.budget import exhausted
@@ -18,6 +17,36 @@ from roma_engine.values.spec import LIMIT_CODES
 from roma_engine.values.tasks import Brief, Plan
 
 log = logging.getLogger(__name__)
+
+
+async def atomize(node: Node) -> bool:
+    """True if the atomizer says that no plan is needed. False leaves the question to the plan's source."""
+    if not _needs_atomizer(node):
+        return False
+    try:
+        return await node.run.roles.atomize(node.at("plan/atomize"), node.brief())
+    except Failure as failure:
+        if failure.code in LIMIT_CODES:
+            raise
+        node.atomizer_fault = str(failure)
+        return True
+
+
+def _is_marked_atomic(node: Node) -> bool:
+    """Whether the parent's planner has already said so, and the settings trust it."""
+    return node.task.subtask.atomic and node.run.spec.atomizer == "auto"
+
+
+def _needs_atomizer(node: Node) -> bool:
+    run = node.run
+    if node.retry or _is_marked_atomic(node) or not run.may_split(node.task) or run.nodes_left <= 0:
+        return False
+    if node.is_root and (run.spec.must_plan or run.spec.subtasks is not None):
+        return False
+    if node.at("plan").is_done or node.at("plan/draft").is_done:
+        return False  # It was decided before a resume.
+    # Each request to a host is a round trip, so there the planner's reply doubles as the atomizer's.
+    return not (run.is_hosted("atomizer") and run.is_hosted("planner"))
 
 
 async def make_plan(node: Node, *, atomic: bool) -> Plan:
@@ -43,7 +72,7 @@ def _needs_plan(node: Node) -> bool:
         return may_split and (bool(node.findings) or node.retry.rule.may_split_a_leaf)
     if _has_given_plan(node) or reviews_root_plan(node):
         return True
-    return may_split and not is_marked_atomic(node)
+    return may_split and not _is_marked_atomic(node)
 
 
 def _has_given_plan(node: Node) -> bool:

@@ -2,10 +2,9 @@
 
 from roma_engine.errors import Failure
 from roma_engine.loop.aggregate import aggregate
-from roma_engine.loop.atomize import atomize
 from roma_engine.loop.execute import execute
 from roma_engine.loop.node import Node
-from roma_engine.loop.plan import make_plan
+from roma_engine.loop.plan import atomize, make_plan
 from roma_engine.loop.review import review
 from roma_engine.loop.schedule import settle, solve_subtasks
 from roma_engine.loop.verify import verify
