@@ -1,5 +1,6 @@
 """A file of questions with their gold answers. Every value stays text: 007 is not 7."""
 
+import glob
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -15,11 +16,13 @@ from roma_toolkits.formats.text import decode
 
 LARGEST_FILE = 200_000_000  # Bytes.
 MOST_QUESTIONS = 100_000
+HEADER_WITHIN = 100_000  # Characters from the start of a table.
 # In order of preference: where a file has both true_answer and answer, the second is some model's.
 QUESTION = ("question", "prompt", "problem")
 ANSWER = ("true_answer", "answer", "answers")
 ALIASES = ("answer_aliases", "aliases")
 _COLUMNS = f"The question is under {' or '.join(QUESTION)}, and the gold answer under {' or '.join(ANSWER)}."
+_JSON_START = re.compile(r"\[?\s*\{")
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]|(?:#|//).*)*")
 Record = tuple[str, Sequence[tuple[str, Any]]]
 """Its place in the file, and its names and values."""
@@ -61,14 +64,22 @@ def _records(path: Path) -> Iterator[Record]:
     except ToolError:
         raise ToolError("It is not text. Save it as CSV, TSV or JSON Lines.") from None
     start = _skip(text, 0)
-    return _from_json(text, start) if re.match(r"\[?\s*\{", text[start : start + 200]) else _from_table(text)
+    if _JSON_START.match(text[start : start + 200]):
+        return _from_json(text, start)
+    return _from_table(text)
+
+
+def _separator_line(text: str) -> str:
+    """A `sep=` line for the reader of tables. The header shows the separator more surely than rows of prose do."""
+    for line in text[:HEADER_WITHIN].split("\n"):
+        for separator in "\t,;|":
+            if _is_header(line.split(separator)):
+                return f"sep={separator}\n"
+    return ""
 
 
 def _from_table(text: str) -> Iterator[Record]:
-    # The header shows the separator more surely than the rows, which are prose.
-    lines = text[:100_000].split("\n")
-    declared = next((f"sep={mark}\n" for line in lines for mark in "\t,;|" if _is_header(line.split(mark))), "")
-    grid, _ = split(declared + text)
+    grid, _ = split(_separator_line(text) + text)
     start = next((index for index, row in enumerate(grid) if _is_header(row)), None)
     if start is None:
         first = ", ".join(next((row for row in grid if any(row)), ["nothing"]))
@@ -81,9 +92,12 @@ def _from_table(text: str) -> Iterator[Record]:
 
 def _from_json(text: str, at: int) -> Iterator[Record]:
     """Objects one after another, whether on a line each or not, or in a list."""
-    decoder, line, counted = json.JSONDecoder(parse_float=str, parse_int=str, strict=False), 1, 0
+    decoder = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+    line = 1
+    counted = 0
     while at < len(text):
-        line, counted = line + text.count("\n", counted, at), at
+        line = line + text.count("\n", counted, at)
+        counted = at
         try:
             value, at = decoder.raw_decode(text, at)
         except (json.JSONDecodeError, RecursionError) as error:
@@ -101,7 +115,7 @@ def _from_parquet(path: Path) -> Iterator[Record]:
 
     try:
         with duckdb.connect() as database:
-            table = database.read_parquet(re.sub(r"[*?\[]", r"[\g<0>]", str(path.resolve())))
+            table = database.read_parquet(glob.escape(str(path.resolve())))
             names = [name for name in table.columns if _key(name) in ("id", *QUESTION, *ANSWER, *ALIASES)]
             if not _is_header(names):
                 raise ToolError(f"Its columns are {shorten(', '.join(table.columns), 200)}. {_COLUMNS}")
@@ -121,14 +135,16 @@ def _question(place: str, fields: Sequence[tuple[str, Any]], number: int) -> Que
             raise ToolError(f"{place} has two columns named {name}. Rename one.")
         return fields[keys.index(name)][1] if name else None
 
-    asked, answers = _texts(place, value(QUESTION)), _texts(place, value(ANSWER))
+    asked = _texts(place, value(QUESTION))
+    answers = _texts(place, value(ANSWER))
     if len(asked) != 1 or not answers:
         lack = "answer" if len(asked) == 1 else "question"
         raise ToolError(f"{place} has no {lack}. Fill it in or remove it. {_COLUMNS}")
     if len(asked[0]) > LONGEST_GOAL:
         raise ToolError(f"{place} has a question of over {LONGEST_GOAL:,} characters. Shorten it.")
     aliases = _texts(place, _as_list(place, value(ALIASES)))
-    return Question((*_texts(place, value(["id"])), str(number))[0], asked[0], tuple(dict.fromkeys(answers + aliases)))
+    ids = _texts(place, value(["id"]))
+    return Question(ids[0] if ids else str(number), asked[0], tuple(dict.fromkeys(answers + aliases)))
 
 
 def _as_list(place: str, value: Any) -> Any:
@@ -157,7 +173,9 @@ def _is_header(row: Sequence[str]) -> bool:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name[:100])).strip("_").lower()
+    """A column's name in snake case, so that "True Answer" and "trueAnswer" are both true_answer."""
+    words_apart = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name[:100])
+    return re.sub(r"[\W_]+", "_", words_apart).strip("_").lower()
 
 
 def _skip(text: str, at: int) -> int:

@@ -13,9 +13,9 @@ from roma_engine import RomaError, Usage
 from roma_engine.text.strings import shorten
 from roma_server.evaluation import scoring
 from roma_server.evaluation.jobs import GRADES, Job
-from roma_server.evaluation.scheduler import ARMS, Evaluation, Row
+from roma_server.evaluation.scheduler import Evaluation, Row
 from roma_server.service.state import usage_of
-from roma_server.terminal import describe_approval, dollars
+from roma_server.terminal import describe_approval, dollars, one_line
 
 Record = dict[str, Any]
 UNPRICED = (
@@ -28,15 +28,14 @@ _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[\s"]{0,100}[=+\-@＝＋－＠]
 def report(evaluation: Evaluation) -> Record:
     judge = evaluation.judge
     rows = [_row(row, judged=bool(judge)) for row in evaluation.rows]
-    arms = {arm: own for arm in ARMS if (own := [row for row in rows if row["arm"] == arm])}
+    arms: dict[str, list[Record]] = {}
+    for row in rows:
+        arms.setdefault(row["arm"], []).append(row)
     usage = _usage(evaluation.jobs())
     warnings = [UNPRICED] if usage["cost_usd"] is None else []
     if failed := sum(row["status"] == "failed" for row in rows):
         warnings.append(f"Failed runs ({failed}) count as not attempted. --retry tries them again.")
-    if evaluation.fault or evaluation.pending:
-        status = "interrupted" if evaluation.fault else "needs_input"
-    else:
-        status = "completed" if all(row["grade"] for row in rows) else "partial"
+    status = _status(evaluation, rows)
     return {
         "status": status,
         "next": _next(evaluation, status),
@@ -51,6 +50,14 @@ def report(evaluation: Evaluation) -> Record:
         "pending": [{key: state[key] for key in ("run_id", "requests", "approvals")} for state in evaluation.pending],
         "rows": rows,
     }
+
+
+def _status(evaluation: Evaluation, rows: Sequence[Record]) -> str:
+    if evaluation.fault:
+        return "interrupted"
+    if evaluation.pending:
+        return "needs_input"
+    return "completed" if all(row["grade"] for row in rows) else "partial"
 
 
 def _next(evaluation: Evaluation, status: str) -> str | None:
@@ -69,21 +76,24 @@ def _next(evaluation: Evaluation, status: str) -> str | None:
 
 
 def _usage(jobs: Iterable[Job]) -> Record:
-    runs, total = [run for job in jobs for run in job.runs], Usage()
+    runs = [run for job in jobs for run in job.runs]
+    total = Usage()
     for run in runs:
         total.add(run.usage)
     return usage_of(total, sum(run.seconds for run in runs))
 
 
 def _row(row: Row, *, judged: bool) -> Record:
-    job, golds = row.solving, row.question.answers
+    job = row.solving
+    golds = row.question.answers
     run = job.runs[-1] if job.runs else None
     judgement = row.judging.runs[-1] if row.judging and row.judging.runs else None
-    status = "not_run" if not run else run.status if job.ended else "unfinished"
+    status = _job_status(job)
     scored = job.ended and status != "cancelled"
     answer = scoring.short_answer(row.reply)
     exact = scoring.exact_match(answer, golds)
-    grade = "not_attempted" if not row.reply else row.verdict if judged else "correct" if exact else "incorrect"
+    grade = _grade(row, judged=judged, exact=exact)
+    errors = [each.error_message for each in (judgement, run) if each and each.error_message]
     usage = _usage([job])
     return {
         "id": row.question.id,
@@ -95,11 +105,25 @@ def _row(row: Row, *, judged: bool) -> Record:
         "exact_match": exact if scored else None,
         "f1": round(scoring.f1(answer, golds), 4) if scored else None,
         "status": status,
-        "error": (judgement.error_message if judgement else None) or (run.error_message if run else None),
+        "error": errors[0] if errors else None,
         **{name: usage[name] for name in ("cost_usd", "model_calls", "input_tokens", "output_tokens", "seconds")},
         "run_id": run.id if run else None,
         "judge_run_id": judgement.id if judgement else None,
     }
+
+
+def _job_status(job: Job) -> str:
+    if not job.runs:
+        return "not_run"
+    return job.runs[-1].status if job.ended else "unfinished"
+
+
+def _grade(row: Row, *, judged: bool, exact: bool) -> str | None:
+    if not row.reply:
+        return "not_attempted"
+    if judged:
+        return row.verdict
+    return "correct" if exact else "incorrect"
 
 
 def _figures(rows: Sequence[Record]) -> Record:
@@ -133,31 +157,47 @@ def _difference(roma: Sequence[Record], baseline: Sequence[Record]) -> Record | 
     )
     if not pairs:
         return None
-    counts = pairs[True, True], pairs[True, False], pairs[False, True], pairs[False, False]
-    ahead, *interval = (round(value, 6) for value in scoring.paired_difference(*counts))
-    only = {"only_roma": counts[1], "only_baseline": counts[2]}
-    return {"pairs": pairs.total(), **only, "accuracy": ahead, "interval": interval}
+    only_roma = pairs[True, False]
+    only_baseline = pairs[False, True]
+    ahead, low, high = scoring.paired_difference(pairs[True, True], only_roma, only_baseline, pairs[False, False])
+    return {
+        "pairs": pairs.total(),
+        "only_roma": only_roma,
+        "only_baseline": only_baseline,
+        "accuracy": round(ahead, 6),
+        "interval": [round(low, 6), round(high, 6)],
+    }
 
 
 def as_text(found: Record, *, with_rows: bool) -> str:
-    rows = [_row_line(row) for row in found["rows"] if with_rows and row["run_id"]]
-    usage, judge = found["usage"], found["judge"]
-    figures = [
-        f"Models: {', '.join(dict.fromkeys(found['models'].values()))}. Graded by {judge or 'exact match'}.",
-        *(_arm_lines(arm, own) for arm, own in found["arms"].items()),
-        *([_difference_lines(found["difference"])] if found["difference"] else []),
-        f"In all: {usage['model_calls']} model calls, {dollars(usage['cost_usd'])}. "
-        f"Budget: ${found['max_cost_usd']:g}.",
-        *found["warnings"],
-    ]
-    pending = [text for state in found["pending"] for text in _pending_texts(state)]
-    listing = "\n".join([*rows, "To see a row's steps: roma-mcp trace RUN"]) if rows and not pending else ""
-    return "\n\n".join(filter(None, [listing, *pending, "\n".join(figures), found["next"]]))
+    paragraphs = []
+    for state in found["pending"]:
+        paragraphs += _pending_texts(state)
+    started = [row for row in found["rows"] if row["run_id"]]
+    if with_rows and started and not paragraphs:
+        paragraphs.append("\n".join([*map(_row_line, started), "To see a row's steps: roma-mcp trace RUN"]))
+    paragraphs.append(_summary(found))
+    if found["next"]:
+        paragraphs.append(found["next"])
+    return "\n\n".join(paragraphs)
+
+
+def _summary(found: Record) -> str:
+    models = ", ".join(dict.fromkeys(found["models"].values()))
+    lines = [f"Models: {models}. Graded by {found['judge'] or 'exact match'}."]
+    lines += [_arm_lines(arm, figures) for arm, figures in found["arms"].items()]
+    if found["difference"]:
+        lines.append(_difference_lines(found["difference"]))
+    usage = found["usage"]
+    cost = dollars(usage["cost_usd"])
+    lines.append(f"In all: {usage['model_calls']} model calls, {cost}. Budget: ${found['max_cost_usd']:g}.")
+    return "\n".join(lines + found["warnings"])
 
 
 def _row_line(row: Record) -> str:
     state = row["grade"] or ("not judged" if row["answer"] else row["status"])
-    question, answer = (shorten(" ".join((row[name] or "").split()), 40) for name in ("question", "answer"))
+    question = shorten(one_line(row["question"]), 40)
+    answer = shorten(one_line(row["answer"] or ""), 40)
     return f"{row['run_id']}  {row['arm']:8}  {state:13}  {question:40}  {answer}".rstrip()
 
 
@@ -178,7 +218,9 @@ def _arm_lines(arm: str, own: Record) -> str:
 def _difference_lines(difference: Record) -> str:
     ahead, low, high = (100 * value for value in (difference["accuracy"], *difference["interval"]))
     sure = low * high > 0 and scoring.is_beyond_chance(difference["only_roma"], difference["only_baseline"])
-    finding = f"Recursion did {'better' if ahead > 0 else 'worse'}" if sure else "That could be chance"
+    finding = "That could be chance"
+    if sure:
+        finding = "Recursion did better" if ahead > 0 else "Recursion did worse"
     return (
         f"Difference: {ahead:+.1f} points (95% interval {low:+.1f} to {high:+.1f}) on {difference['pairs']} pairs.\n"
         f"  Only roma was right on {difference['only_roma']}, only the baseline on {difference['only_baseline']}. "
@@ -204,7 +246,9 @@ def write_rows(path: Path, rows: Sequence[Record]) -> None:
         # Without the byte order mark, Excel takes UTF-8 for the local code page.
         with path.open("w", encoding="utf-8-sig" if as_csv else "utf-8", newline="") as file:
             if as_csv:
-                csv.writer(file).writerows([list(rows[0]), *(map(_cell, row.values()) for row in rows)])
+                writer = csv.writer(file)
+                writer.writerow(rows[0].keys())
+                writer.writerows(map(_cell, row.values()) for row in rows)
             else:
                 file.writelines(json.dumps(row) + "\n" for row in rows)
     except OSError as error:

@@ -11,7 +11,7 @@ import anyio
 from roma_engine import Result
 from roma_engine.values.spec import ROOT
 from roma_server.contract import arguments
-from roma_server.evaluation.budget import CRUMB, Purse
+from roma_server.evaluation.budget import TOLERANCE, SharedBudget
 from roma_server.evaluation.jobs import OPERATOR, Job, Judge, Solver
 from roma_server.evaluation.questions import Question
 from roma_server.service.runs import Runs, State
@@ -40,30 +40,36 @@ class Evaluation:
     def __init__(
         self, runs: Runs, solver: Solver, judge: Judge | None, *, budget: float, concurrency: int, retry: bool
     ) -> None:
-        self.solver, self.judge, self.budget = solver, judge, budget
+        self.solver = solver
+        self.judge = judge
+        self.budget = budget
         self.rows: list[Row] = []
         self.pending: list[State] = []
         """The results of the runs that wait for a host or a person."""
         self.fault: dict[str, Any] | None = None
         """The error of the first run that was interrupted."""
         self.out_of_budget = False
-        self._runs, self._concurrency, self._retry = runs, concurrency, retry
-        self._purse = Purse(budget)
-        self._working = 0
+        self._runs = runs
+        self._concurrency = concurrency
+        self._retry = retry
+        self._shares = SharedBudget(budget)
+        self._active_jobs = 0
 
     async def load(self, questions: Sequence[Question], *, baseline: bool) -> None:
         """Find the work of earlier calls. What it has spent, or may still spend, comes out of the budget."""
-        seen: Counter[str] = Counter()
+        arms = ARMS if baseline else ("roma",)
+        repeats: Counter[str] = Counter()  # A question that stands twice is solved twice.
         for question in questions:
-            seen[question.text] += 1
-            for arm in ARMS[: 1 + baseline]:
-                job = self.solver.job(question.text, seen[question.text], baseline=arm == "baseline")
-                self.rows.append(row := Row(question, arm, await job.load(self._runs)))
-                await self._read(row)
-        self._purse.free -= sum(job.spent + job.unspent * job.open for job in self.jobs())
+            repeats[question.text] += 1
+            for arm in arms:
+                job = self.solver.job(question.text, repeats[question.text], baseline=arm == "baseline")
+                row = Row(question, arm, await job.load(self._runs))
+                await self._load_reply(row)
+                self.rows.append(row)
+        self._shares.free -= sum(job.committed for job in self.jobs())
 
     def jobs(self) -> list[Job]:
-        return [job for row in self.rows for job in (row.solving, row.judging) if job]
+        return [job for row in self.rows for job in row.jobs]
 
     async def run(self, done: Callable[[Row], None]) -> None:
         # A host that judges reads gold answers, so it does that only when it has nothing left to solve.
@@ -71,7 +77,7 @@ class Evaluation:
 
         async def solve(row: Row) -> None:
             if await self._finish(row.solving, failed=not row.reply, may_begin=not self.out_of_budget):
-                await self._read(row)
+                await self._load_reply(row)
             if not judge_last:
                 await judge(row)
             done(row)
@@ -97,51 +103,70 @@ class Evaluation:
 
     async def _finish(self, job: Job, *, failed: bool, may_begin: bool = True) -> bool:
         """Take a job as far as it can go. True if that ended it."""
-        again = job.ended and failed and self._retry and job.runs[-1].status != "completed"
-        has_room = self._working + len(self.pending) < self._concurrency
-        if self.fault or (job.ended and not again) or not (job.open or (may_begin and has_room)):
+        if not self._may_work_on(job, failed=failed, may_begin=may_begin):
             return False
-        self._working += 1
+        self._active_jobs += 1
         try:
-            while await (self._resume(job) if job.open else self._add_run(job)):
+            while True:
+                has_run = self._resume() if job.open else await self._add_run(job)
+                if not has_run:
+                    return False
                 await self._wait(job)
                 if not job.starved:
                     return job.ended
-            return False
         finally:
-            self._working -= 1
+            self._active_jobs -= 1
 
-    async def _resume(self, job: Job) -> bool:
-        if self._purse.free < -CRUMB:  # Its share was given under a larger budget.
+    def _may_work_on(self, job: Job, *, failed: bool, may_begin: bool) -> bool:
+        if self.fault:
+            return False
+        if job.open:
+            return True
+        if job.ended:
+            retry = failed and self._retry and job.runs[-1].status != "completed"
+            if not retry:
+                return False
+        has_room = self._active_jobs + len(self.pending) < self._concurrency
+        return may_begin and has_room
+
+    def _resume(self) -> bool:
+        """Count an open run in again, if the budget still covers the open runs."""
+        if self._shares.free < -TOLERANCE:  # Its share was given under a larger budget.
             self.out_of_budget = True
             return False
-        self._purse.resume()
+        self._shares.resume()
         return True
 
     async def _add_run(self, job: Job) -> bool:
-        wanted = max(self.budget / self._concurrency, GROWTH * job.share * job.starved)
-        was_out = self.out_of_budget
-        share = await self._purse.reserve(min(wanted, max(job.limit - job.spent, 0)))
-        if job.starved and share <= job.unspent + CRUMB:
+        """Reserve a share of the budget, and start the job's next run with it. False if none was started."""
+        wanted = self.budget / self._concurrency
+        if job.starved:
+            wanted = max(wanted, GROWTH * job.share)
+        allowed = max(job.limit - job.spent, 0)
+        was_out_of_budget = self.out_of_budget
+        share = await self._shares.reserve(min(wanted, allowed))
+
+        stopped_meanwhile = self.fault or self.out_of_budget != was_out_of_budget
+        if job.starved and share <= job.unspent + TOLERANCE:  # No more than what has just proved too little.
             self.out_of_budget = True
-        elif not self.fault and self.out_of_budget == was_out:
+        elif not stopped_meanwhile:
             await job.add_run(self._runs, share)
             return True
-        self._purse.settle(share)
+        self._shares.release(share)
         return False
 
     async def _wait(self, job: Job) -> None:
         run_id = await self._runs.solve(OPERATOR, arguments.Solve(run_id=job.runs[-1].id))
         state = await self._runs.wait(OPERATOR, run_id, math.inf)
-        job.runs[-1] = await self._runs.store.run(run_id)
+        job.runs[-1] = await self._runs.get(OPERATOR, run_id)
         # A run that has not ended keeps its share, since any process may take it up.
-        self._purse.settle(0 if job.open else job.unspent)
+        self._shares.release(0 if job.open else job.unspent)
         if job.open and state["status"] == "interrupted":
             self.fault = self.fault or state["error"]
         elif job.open:
             self.pending.append(state)
 
-    async def _read(self, row: Row) -> None:
+    async def _load_reply(self, row: Row) -> None:
         if row.solving.ended:
             row.reply = (await self._result(row.solving)).text
         if self.judge and row.reply:

@@ -7,14 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import NormalDist
 
-ASK_FOR_FINAL_LINE = (
-    'The reply to the whole question ends with one line, "Final answer: ...", that holds only the short answer: '
-    "a name, number, date or a few words."
-)
-Z = NormalDist().inv_cdf(0.975)
+Z = NormalDist().inv_cdf(0.975)  # For a two-sided 95% interval.
 _FINAL_LINE = re.compile(r"final answer[*_ ]{0,4}[:：][*_\s]*(.+)", re.IGNORECASE)
 _OWN_LINE = re.compile(r"^[#*_> ]*final answer[*_ ]{0,4}(?:[:：]|$)[*_\s]*(.+)", re.IGNORECASE | re.MULTILINE)
-_MARK = re.compile(r" ?\[(?:\?|\d{1,3}(?: ?[,–-] ?\d{1,3})*)\](?!\()")
+_CITATION_MARK = re.compile(r" ?\[(?:\?|\d{1,3}(?: ?[,–-] ?\d{1,3})*)\](?!\()")
 # Punctuation goes, but for what changes the meaning: 3.5 is not 35, -4 is not 4, and C++ is not C.
 _PUNCTUATION = re.compile(
     r"((?<=\d)[-./:](?=\d)|(?<=\de)-(?=\d)|(?<!\w)-(?=[$€£¥₹]?\d)|(?<=[a-z])[+#]+(?!\w))|[^\w\s]|_"
@@ -30,8 +26,9 @@ _SPELLINGS = (
 
 def short_answer(reply: str) -> str:
     """The last final line, one in mid-sentence if need be, or else the whole reply, without citation marks."""
-    answer: str = [reply, *_FINAL_LINE.findall(reply), *_OWN_LINE.findall(reply)][-1]
-    return _MARK.sub("", answer).strip("*_ \t\r\n") or answer.strip()
+    found = _OWN_LINE.findall(reply) or _FINAL_LINE.findall(reply)
+    answer: str = found[-1] if found else reply
+    return _CITATION_MARK.sub("", answer).strip("*_ \t\r\n") or answer.strip()
 
 
 def _words(text: str) -> list[str]:
@@ -60,31 +57,48 @@ def f1(answer: str, golds: Sequence[str]) -> float:
 
 def wilson(right: int, total: int) -> tuple[float, float]:
     """Wilson's 95% interval for a share."""
-    middle, spread = right + Z**2 / 2, Z * math.sqrt(right * (total - right) / total + Z**2 / 4)
+    middle = right + Z**2 / 2
+    spread = Z * math.sqrt(right * (total - right) / total + Z**2 / 4)
     return max((middle - spread) / (total + Z**2), 0), min((middle + spread) / (total + Z**2), 1)
 
 
-def paired_difference(both: int, first: int, second: int, neither: int) -> tuple[float, float, float]:
+def paired_difference(both: int, only_first: int, only_second: int, neither: int) -> tuple[float, float, float]:
     """How far the first arm is ahead, then Newcombe's 95% score interval. Each count is of who was right."""
-    total = both + first + second + neither
-    one, other = (both + first) / total, (both + second) / total
-    (one_low, one_high), (other_low, other_high) = wilson(both + first, total), wilson(both + second, total)
-    agreement: float = both * neither - first * second
-    agreement = max(agreement - total / 2, 0) if agreement > 0 else agreement
-    margins = (both + first) * (second + neither) * (both + second) * (first + neither)
-    correlation = agreement / math.sqrt(margins) if margins else 0
+    total = both + only_first + only_second + neither
+    first = (both + only_first) / total
+    second = (both + only_second) / total
+    first_low, first_high = wilson(both + only_first, total)
+    second_low, second_high = wilson(both + only_second, total)
+    correlation = _phi(both, only_first, only_second, neither)
 
-    def reach(a: float, b: float) -> float:
+    def margin(a: float, b: float) -> float:
         return math.sqrt(max(a**2 - 2 * correlation * a * b + b**2, 0))
 
-    ahead = one - other
-    return ahead, ahead - reach(one - one_low, other_high - other), ahead + reach(one_high - one, other - other_low)
+    difference = first - second
+    low = difference - margin(first - first_low, second_high - second)
+    high = difference + margin(first_high - first, second - second_low)
+    return difference, low, high
+
+
+def _phi(both: int, only_first: int, only_second: int, neither: int) -> float:
+    """The correlation of the two arms, with Newcombe's continuity correction."""
+    margins = (both + only_first) * (only_second + neither) * (both + only_second) * (only_first + neither)
+    if not margins:
+        return 0
+    agreement: float = both * neither - only_first * only_second
+    if agreement > 0:
+        total = both + only_first + only_second + neither
+        agreement = max(agreement - total / 2, 0)
+    return agreement / math.sqrt(margins)
 
 
 def is_beyond_chance(first: int, second: int) -> bool:
     """McNemar's exact test at 5%, on the questions that only one arm got right. The interval is bolder on few."""
-    term = tail = 1
+    # The tail is a sum of binomial coefficients, each made from the last. Whole numbers cannot overflow.
+    term = 1
+    tail = 1
     for wins in range(min(first, second)):
         term = term * (first + second - wins) // (wins + 1)
         tail += term
-    return 40 * tail < 1 << (first + second)
+    outcomes: int = 2 ** (first + second)
+    return 40 * tail < outcomes  # Each tail may have 2.5%, or one in 40.

@@ -21,6 +21,7 @@ PAUSE_SECONDS = 10  # After a failure or an unknown key, so that callers cannot 
 FETCH_SECONDS = 10
 SKEW_SECONDS = 30  # Clocks differ.
 LARGEST_DOCUMENT = 1_000_000  # Bytes.
+LONGEST_SUBJECT = 255  # As in OpenID Connect.
 _REASONS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "The token has expired. Sign in again.",
     jwt.ImmatureSignatureError: "The token is not valid yet. Check the clocks.",
@@ -43,7 +44,8 @@ class Issuer:
     def __init__(self, settings: OAuth) -> None:
         self._settings = settings
         self._keys: list[dict[str, Any]] = []
-        self._fetched = self._paused_until = -math.inf
+        self._fetched = -math.inf
+        self._paused_until = -math.inf
         self._fetching = anyio.Lock()
 
     async def holder(self, token: str) -> Caller:
@@ -52,15 +54,16 @@ class Issuer:
         except jwt.PyJWTError as error:
             reason = _REASONS.get(type(error), "The token is malformed, or not signed by a current key of the issuer.")
             raise BadToken(reason) from None
-        if not (isinstance(subject, str) and subject.isprintable() and 0 < len(subject) <= 255):
-            raise BadToken("The token's sub must be 1 to 255 printable characters.")
+        if not (isinstance(subject, str) and subject.isprintable() and 0 < len(subject) <= LONGEST_SUBJECT):
+            raise BadToken(f"The token's sub must be 1 to {LONGEST_SUBJECT} printable characters.")
         return Caller(f"oauth:{subject}", admin=subject in self._settings.admins)
 
     async def _claims(self, token: str) -> dict[str, Any]:
         header = jwt.get_unverified_header(token)
-        if (algorithm := header.get("alg")) not in ALGORITHMS:
+        algorithm = header.get("alg")
+        if algorithm not in ALGORITHMS:
             raise BadToken(f"The token must be signed with one of {', '.join(ALGORITHMS)}.")
-        for key in await self._keys_named(header.get("kid")):
+        for key in await self._current_keys(header.get("kid")):
             if key.get("alg", algorithm) != algorithm:
                 continue
             try:
@@ -77,28 +80,35 @@ class Issuer:
                 continue  # A token that names no key may fit the next.
         raise jwt.InvalidSignatureError
 
-    async def _keys_named(self, key_id: str | None) -> list[dict[str, Any]]:
-        def named() -> list[dict[str, Any]]:
-            return [key for key in self._keys if key_id in (None, key.get("kid"))]
-
-        def age() -> float:
-            return anyio.current_time() - self._fetched
-
-        if age() > FRESH_SECONDS or not named():
+    async def _current_keys(self, key_id: str | None) -> list[dict[str, Any]]:
+        """The keys that may have signed a token, fetched again if the cache is old or has none."""
+        if self._needs_refresh(key_id):
             async with self._fetching:
-                if (age() > FRESH_SECONDS or not named()) and anyio.current_time() >= self._paused_until:
+                # Another request may have fetched them while this one waited for the lock.
+                if self._needs_refresh(key_id) and anyio.current_time() >= self._paused_until:
                     await self._refresh()
-                    if age() > FRESH_SECONDS or not named():
+                    if self._needs_refresh(key_id):
                         self._paused_until = anyio.current_time() + PAUSE_SECONDS
-        if age() > STALE_SECONDS:
+        if self._cache_age() > STALE_SECONDS:
             raise IssuerDown("The OAuth issuer's keys cannot be read; the server's log says why. Try again shortly.")
-        return named()
+        return self._cached_keys(key_id)
+
+    def _cached_keys(self, key_id: str | None) -> list[dict[str, Any]]:
+        return [key for key in self._keys if key_id is None or key.get("kid") == key_id]
+
+    def _cache_age(self) -> float:
+        return anyio.current_time() - self._fetched
+
+    def _needs_refresh(self, key_id: str | None) -> bool:
+        return self._cache_age() > FRESH_SECONDS or not self._cached_keys(key_id)
 
     async def _refresh(self) -> None:
         try:
             with anyio.fail_after(FETCH_SECONDS):
-                async with await anyio.to_thread.run_sync(httpx.AsyncClient) as client:  # It reads certificates.
-                    keys = (await _document(client, await self._keys_address(client))).get("keys")
+                # Making a client reads the certificates from disk, which would block the event loop.
+                async with await anyio.to_thread.run_sync(httpx.AsyncClient) as client:
+                    key_set = await _document(client, await self._keys_address(client))
+            keys = key_set.get("keys")
             if not isinstance(keys, list):
                 raise ValueError("its jwks_uri gives no list of keys")
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, TimeoutError) as error:
@@ -124,8 +134,10 @@ async def _document(client: httpx.AsyncClient, url: str) -> dict[str, Any]:
     content = b""
     async with client.stream("GET", url, timeout=FETCH_SECONDS) as response:
         async for chunk in response.raise_for_status().aiter_bytes():
-            if len(content := content + chunk) > LARGEST_DOCUMENT:
+            content += chunk
+            if len(content) > LARGEST_DOCUMENT:
                 raise ValueError(f"{url} is over {LARGEST_DOCUMENT:,} bytes")
-    if not isinstance(document := json.loads(content), dict):
+    document = json.loads(content)
+    if not isinstance(document, dict):
         raise ValueError(f"{url} is not a JSON object")
     return document

@@ -30,7 +30,8 @@ async def add(store: Store, name: str, *, admin: bool = False) -> str:
 async def revoke(store: Store, name: str) -> None:
     names = [identity.name for identity in await listed(store)]
     if name not in names:
-        raise NotFound(unknown("token name", "(a token)" if name.startswith(PREFIX) else name, names))
+        shown = "(a token)" if name.startswith(PREFIX) else name  # A token given in place of its name is a secret.
+        raise NotFound(unknown("token name", shown, names))
     await store.identities.revoke(name)
 
 

@@ -23,6 +23,7 @@ from roma_server.telemetry import metrics
 OPEN_PATHS = ("/", "/health", "/openapi.json")
 """These carry no data, and so need no token."""
 METADATA = "/.well-known/oauth-protected-resource"
+# A Host header: a name or an IPv6 address in brackets, then perhaps a port.
 _AUTHORITY = re.compile(r"(?:([a-z0-9_.-]+)|\[([0-9a-f:.]+)\])(?::\d{1,5})?")
 log = logging.getLogger(__name__)
 
@@ -30,9 +31,11 @@ log = logging.getLogger(__name__)
 async def guarded(app: ASGIApp, runs: Runs, settings: Settings, host: str) -> ASGIApp:
     """The app behind the guard, which leaves the Caller in the scope as `roma.caller`."""
     guard = _Guard(app, runs.store, settings, local=is_loopback(host))
-    if (settings.public_urls or not is_loopback(host)) and not await guard.wants_token():
+    is_exposed = settings.public_urls or not is_loopback(host)
+    if is_exposed and not await guard.wants_token():
+        address = settings.public_urls[0] if is_loopback(host) else host
         raise RomaError(
-            f"Serving on {settings.public_urls[0] if is_loopback(host) else host} would let anyone on the network "
+            f"Serving on {address} would let anyone on the network "
             "start runs. First set ROMA_TOKEN, run `roma-mcp token add NAME`, or set [oauth] in roma.toml."
         )
     return guard
@@ -40,17 +43,20 @@ async def guarded(app: ASGIApp, runs: Runs, settings: Settings, host: str) -> AS
 
 class _Guard:
     def __init__(self, app: ASGIApp, store: Store, settings: Settings, *, local: bool) -> None:
-        self._app, self._store, self._settings, self._local = app, store, settings, local
+        self._app = app
+        self._store = store
+        self._settings = settings
+        self._local = local
         self._token = settings.token.get_secret_value().strip().encode() if settings.token else b""
         self._issuer = Issuer(settings.oauth) if settings.oauth else None
-        self._closed = bool(self._token or self._issuer)
+        self._needs_token = bool(self._token or self._issuer)
         self._public = {url.partition("://")[2]: url for url in settings.public_urls}
 
     async def wants_token(self) -> bool:
-        """The first named token closes a running server, and nothing opens it again."""
-        if not self._closed and await self._store.identities.any_exists():
-            self._closed = True
-        return self._closed
+        """Once a named token exists, everyone needs a token, even after the last one is revoked."""
+        if not self._needs_token and await self._store.identities.any_exists():
+            self._needs_token = True
+        return self._needs_token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -58,18 +64,18 @@ class _Guard:
         elif response := await self._response(scope):
             await response(scope, receive, send)
         else:
-            await self._app(scope, receive, self._while_admitted(scope, send))
+            await self._app(scope, receive, self._rechecking_token(scope, send))
 
     async def _response(self, scope: Scope) -> Response | None:
         """The guard's own answer, or None to let the request in."""
         headers = Headers(scope=scope)
-        host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
+        host = headers.get("host", "").lower()
+        origin = headers.get("origin", "").lower()
         if not self._answers_to(host):
             return _error(421, "This server does not answer to that Host. Behind a proxy, set public_urls.")
-        own = [self._public[host]] if host in self._public else [f"http://{host}", f"https://{host}"]
-        if "origin" in headers and origin not in (*own, *self._settings.public_urls):
+        if "origin" in headers and origin not in self._allowed_origins(host):
             return _error(403, "Pages of other origins may not call this server.")
-        address = self._public.get(host) or next(iter(self._settings.public_urls), f"{scope['scheme']}://{host}")
+        address = self._address(scope["scheme"], host)
         if scope["path"] in OPEN_PATHS:
             return None
         if scope["path"] in (METADATA, f"{METADATA}/mcp"):
@@ -81,53 +87,76 @@ class _Guard:
                     return _error(403, "Only an admin may read the metrics. Use ROMA_TOKEN or an admin's token.")
                 return Response(await metrics.exposition(self._store), media_type=metrics.MEDIA_TYPE)
         except BadToken as error:
-            return _error(401, str(error), {"WWW-Authenticate": self._challenge(address, "authorization" in headers)})
+            challenge = self._challenge(address, sent_token="authorization" in headers)
+            return _error(401, str(error), {"WWW-Authenticate": challenge})
         except RomaError as error:
-            log.warning("%s", error)  # It may name the store, which is no business of a stranger's.
+            log.warning("%s", error)  # It may name the database, so the caller is not shown it.
             return _error(503, "The server cannot reach its database or OAuth issuer; its log says why. Try again.")
         scope["roma.caller"] = caller
         # The MCP transport binds each session to this, and treats it as absent for anyone else.
         scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=caller.name, scopes=[]))
         return None
 
+    def _allowed_origins(self, host: str) -> list[str]:
+        if host in self._public:
+            return list(self._settings.public_urls)
+        return [f"http://{host}", f"https://{host}", *self._settings.public_urls]
+
+    def _address(self, scheme: str, host: str) -> str:
+        """The URL by which this caller should know the server."""
+        if host in self._public:
+            return self._public[host]
+        if self._settings.public_urls:
+            return self._settings.public_urls[0]
+        return f"{scheme}://{host}"
+
     def _answers_to(self, host: str) -> bool:
-        """A page that rebinds its own name to this address still sends that name as Host."""
-        if not (match := _AUTHORITY.fullmatch(host)):
+        """Against DNS rebinding: a page that points its own name at this address still sends that name as Host."""
+        match = _AUTHORITY.fullmatch(host)
+        if not match:
             return False
         name = match[1] or match[2]
         if is_loopback(name) or host in self._public:
             return True
-        return not self._local and (not self._public or _is_address(name))
+        if self._local:
+            return False
+        return not self._public or _is_address(name)
 
     async def _identify(self, scope: Scope) -> Caller:
         if not await self.wants_token():
             return Caller()
         scheme, _, token = Headers(scope=scope).get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not (token := token.strip()):
+        token = token.strip()
+        if scheme.lower() != "bearer" or not token:
             raise BadToken("Send a token as Authorization: Bearer TOKEN.")
         if secrets.compare_digest(token.encode("latin-1"), self._token):
             return Caller()
-        if self._issuer and token.count(".") == 2:
+        if self._issuer and token.count(".") == 2:  # A JWT.
             return await self._issuer.holder(token)
         if caller := await tokens.holder(self._store, token):
             return caller
         raise BadToken("That token is unknown or revoked. Ask the operator for a new one.")
 
-    def _while_admitted(self, scope: Scope, send: Send) -> Send:
+    def _rechecking_token(self, scope: Scope, send: Send) -> Send:
         """End an event stream, in place of its next event, once its token no longer holds."""
-        if "roma.caller" not in scope or (scope["method"] == "POST" and scope["roma.caller"].name.startswith("oauth:")):
+        caller = scope.get("roma.caller")
+        if caller is None:
+            return send
+        if scope["method"] == "POST" and caller.name.startswith("oauth:"):
             return send  # A JWT that expires during a call does not cost the caller its answer.
-        streaming = ended = False
+        streaming = False
+        ended = False
 
         async def checked(message: Message) -> None:
             nonlocal streaming, ended
             if message["type"] == "http.response.start":
-                streaming = Headers(raw=message.get("headers", [])).get("content-type", "").startswith("text/event-")
+                content_type = Headers(raw=message.get("headers", [])).get("content-type", "")
+                streaming = content_type.startswith("text/event-")
             elif streaming:
                 try:
                     await self._identify(scope)
                 except BadToken:
-                    message = {"type": "http.response.body"}
+                    message = {"type": "http.response.body"}  # An empty, last chunk.
                 except RomaError:
                     pass  # An outage revokes nothing.
             if not ended:
@@ -138,7 +167,8 @@ class _Guard:
 
     def _metadata(self, address: str) -> Response:
         """RFC 9728: where an MCP host learns which issuer to sign in with."""
-        if not (oauth := self._settings.oauth):
+        oauth = self._settings.oauth
+        if not oauth:
             return _error(404, "This server has no OAuth issuer. Ask the operator for a token.")
         document = {
             "resource": f"{address}/mcp",
@@ -146,16 +176,20 @@ class _Guard:
             "authorization_servers": [oauth.issuer],
             "bearer_methods_supported": ["header"],
         }
-        return JSONResponse(document | ({"scopes_supported": oauth.scopes} if oauth.scopes else {}))
+        if oauth.scopes:
+            document["scopes_supported"] = oauth.scopes
+        return JSONResponse(document)
 
-    def _challenge(self, address: str, tried: bool) -> str:
-        oauth = self._settings.oauth
-        fields = {
-            "error": tried and "invalid_token",
-            "resource_metadata": oauth and f"{address}{METADATA}/mcp",
-            "scope": oauth and " ".join(oauth.scopes),
-        }
-        return ("Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)).strip()
+    def _challenge(self, address: str, *, sent_token: bool) -> str:
+        """The WWW-Authenticate header of a 401."""
+        fields = []
+        if sent_token:
+            fields.append('error="invalid_token"')
+        if oauth := self._settings.oauth:
+            fields.append(f'resource_metadata="{address}{METADATA}/mcp"')
+            if scopes := " ".join(oauth.scopes):
+                fields.append(f'scope="{scopes}"')
+        return f"Bearer {', '.join(fields)}".strip()
 
 
 def _error(status: int, message: str, headers: dict[str, str] | None = None) -> Response:

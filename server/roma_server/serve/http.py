@@ -20,7 +20,7 @@ from roma_server.rest.routes import rest_app
 from roma_server.serve.guard import guarded
 from roma_server.terminal import say
 
-GRACE_SECONDS = 2  # Open streams never end by themselves.
+GRACE_SECONDS = 2  # How long a shutdown waits for requests. Event streams never end by themselves.
 
 
 class _Server(uvicorn.Server):
@@ -35,7 +35,8 @@ class _Server(uvicorn.Server):
 async def serve_http(host: str, port: int) -> None:
     """MCP, REST and the viewer."""
     async with open_runs() as runs:
-        server, app = RomaServer(runs), rest_app(runs)
+        server = RomaServer(runs)
+        app = rest_app(runs)
         unguarded = TransportSecuritySettings(enable_dns_rebinding_protection=False)  # Our guard covers every route.
         app.router.routes.insert(0, Route("/mcp", server.streamable_http_app(transport_security=unguarded)))
         behind_guard = await guarded(app, runs, settings.load(), host)
@@ -56,16 +57,19 @@ async def serve_viewer(port: int, on_listening: Callable[[str], None]) -> None:
 
 
 def _listen(host: str, port: int) -> tuple[socket.socket, str]:
+    """A listening socket, and its URL."""
+    is_ipv6 = ":" in host
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if is_ipv6 else socket.AF_INET)
     except OSError as error:
         raise RomaError(f"Cannot listen on {host} port {port}: {error.strerror}. Choose another --port.") from None
     # Accepted sockets inherit this. Without it, a reply's body waits some 40 ms for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    url_host = f"[{host}]" if is_ipv6 else host
+    return listener, f"http://{url_host}:{listener.getsockname()[1]}"
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _is_worth_logging(record: logging.LogRecord) -> bool:
     """Cutting open streams at shutdown is no error."""
     cut = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
     return not cut and "graceful shutdown exceeded" not in record.getMessage()
@@ -75,5 +79,5 @@ async def _serve(app: ASGIApp, listener: socket.socket) -> None:
     config = uvicorn.Config(
         app, log_level="warning", ws="none", lifespan="off", timeout_graceful_shutdown=GRACE_SECONDS
     )
-    logging.getLogger("uvicorn.error").addFilter(_is_news)
+    logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
     await _Server(config).serve([listener])

@@ -30,6 +30,7 @@ from roma_server.wiring.services import Wiring
 
 FLUSH_SECONDS = 10  # The most that a slow collector can delay an exit.
 QUEUED_SPANS = 32_768  # The SDK's default would drop spans of one wide plan.
+NANOSECONDS = 1e9  # In a second.
 log = logging.getLogger(__name__)
 
 
@@ -49,7 +50,8 @@ class _Sender(IdGenerator):
         self._tracer = self.provider.get_tracer("roma-mcp", version("roma-mcp"))
         capture = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")
         self._content = capture.strip().lower() in ("true", "span_only", "span_and_event")
-        self._trace_id = self._span_id = 0
+        self._trace_id = 0
+        self._span_id = 0
 
     def generate_trace_id(self) -> int:
         return self._trace_id
@@ -58,25 +60,35 @@ class _Sender(IdGenerator):
         return self._span_id
 
     async def send(self, store: Store, run: RunRecord, spec: Spec, committed: Step) -> None:
-        def ids(step_id: str) -> list[int]:
-            return [int(digits, 16) for digits in trace_ids(run.id, spec, step_id)]
-
         caller = TraceContextTextMapPropagator().extract({"traceparent": spec.traceparent or ""}, Context())
-        if self.provider.sampler.should_sample(caller, ids("")[0], "").decision != Decision.RECORD_AND_SAMPLE:
+        trace_id, _ = _ids(run, spec, "")
+        if self.provider.sampler.should_sample(caller, trace_id, "").decision != Decision.RECORD_AND_SAMPLE:
             return
         for step in await spans.ended_with(store, run, committed):
             await anyio.lowlevel.checkpoint()
-            self._trace_id, self._span_id = ids(step.id)
-            context = caller
-            if parent := spans.parent_of(step):
-                above = SpanContext(self._trace_id, ids(parent)[1], False, TraceFlags(TraceFlags.SAMPLED))
-                context = set_span_in_context(NonRecordingSpan(above), Context())
-            described = spans.describe(run, step, content=self._content)
-            span = self._tracer.start_span(
-                described.name, context, described.kind, described.attributes, start_time=int(step.started * 1e9)
-            )
-            span.set_status(StatusCode.ERROR if described.error else StatusCode.UNSET, described.error)
-            span.end(int((step.ended or step.started) * 1e9))
+            self._send_span(run, spec, step, caller)
+
+    def _send_span(self, run: RunRecord, spec: Spec, step: Step, caller: Context) -> None:
+        # The SDK asks its id generator, which is this object, when the span starts.
+        self._trace_id, self._span_id = _ids(run, spec, step.id)
+        context = caller
+        if parent_step := spans.parent_of(step):
+            _, parent_id = _ids(run, spec, parent_step)
+            parent = SpanContext(self._trace_id, parent_id, is_remote=False, trace_flags=TraceFlags(TraceFlags.SAMPLED))
+            context = set_span_in_context(NonRecordingSpan(parent), Context())
+        described = spans.describe(run, step, content=self._content)
+        started = int(step.started * NANOSECONDS)
+        span = self._tracer.start_span(
+            described.name, context, described.kind, described.attributes, start_time=started
+        )
+        if described.error:
+            span.set_status(StatusCode.ERROR, described.error)
+        span.end(int((step.ended or step.started) * NANOSECONDS))
+
+
+def _ids(run: RunRecord, spec: Spec, step_id: str) -> tuple[int, int]:
+    trace_id, span_id = trace_ids(run.id, spec, step_id)
+    return int(trace_id, 16), int(span_id, 16)
 
 
 def _exporter(name: str) -> SpanExporter:
@@ -96,7 +108,8 @@ def _exporter(name: str) -> SpanExporter:
 @asynccontextmanager
 async def sending(wiring: Wiring, exporters: list[str]) -> AsyncIterator[None]:
     """Leaving sends what is queued."""
-    sender, shield = _Sender([_exporter(name) for name in exporters]), anyio.CancelScope(shield=True)
+    sender = _Sender([_exporter(name) for name in exporters])
+    shield = anyio.CancelScope(shield=True)
     queue, queued = anyio.create_memory_object_stream[tuple[RunRecord, Spec, Step]](math.inf)
 
     def observe(run: RunRecord, spec: Spec, step: Step) -> None:

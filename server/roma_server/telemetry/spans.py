@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opentelemetry.trace import SpanKind
@@ -14,6 +14,9 @@ from roma_engine.storage.store import Store
 from roma_engine.text.strings import shorten
 
 LONGEST_TEXT = 20_000  # Of one message. Collectors refuse large batches whole.
+LONGEST_TOOL_NAME = 100
+LONGEST_ERROR = 1000
+# LiteLLM's names for providers, where the conventions have another.
 _PROVIDERS = {
     "azure": "azure.ai.openai",
     "bedrock": "aws.bedrock",
@@ -22,6 +25,7 @@ _PROVIDERS = {
     "vertex_ai": "gcp.vertex_ai",
     "xai": "x_ai",
 }
+# The id of a step that a tool made during its call. The group is the id of that call's step.
 _IN_A_TOOL_CALL = re.compile(r"(.*)/(?:(?:call|ask)-[0-9a-f]{12}|once-|handle\d*(?:/|$))")
 
 
@@ -30,6 +34,9 @@ class Span:
     name: str
     attributes: dict[str, Any]
     kind: SpanKind = SpanKind.INTERNAL
+    content: dict[str, str] = field(default_factory=dict)
+    """The attributes that hold what a person, model or tool wrote."""
+    error_type: str | None = None
     error: str | None = None
 
 
@@ -50,7 +57,8 @@ async def ended_with(store: Store, run: RunRecord, step: Step) -> list[Step]:
         nodes = [step]
     # A resumed node began before this owner took it up, and a rerun's copied steps began before the run.
     nodes = [replace(node, started=max(starts.get(node.node_id, 0), run.started)) for node in nodes]
-    return [*(replace(other, ended=other.ended or nodes[0].ended) for other in others), *nodes]
+    others = [replace(other, ended=other.ended or nodes[0].ended) for other in others]
+    return others + nodes
 
 
 def parent_of(step: Step) -> str | None:
@@ -58,49 +66,68 @@ def parent_of(step: Step) -> str | None:
     if step.role == "result":
         above = step.node_id.rpartition(".")[0]
         return f"{above}/result" if above else None
-    return match[1] if (match := _IN_A_TOOL_CALL.match(step.id)) else f"{step.node_id}/result"
+    if match := _IN_A_TOOL_CALL.match(step.id):
+        return match[1]
+    return f"{step.node_id}/result"
 
 
 def describe(run: RunRecord, step: Step, *, content: bool) -> Span:
     """Without `content`, nothing that a person, model or tool wrote is in the span, but for a tool's name."""
-    inputs, output = json.loads(step.inputs or "{}"), json.loads(step.output or "{}")
-    code = message = None
+    inputs = json.loads(step.inputs or "{}")
+    output = json.loads(step.output or "{}")
     if step.role == "result":
-        name = f"node {step.node_id}"
-        span = Span(f"invoke_agent {name}", {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name})
-        span.attributes["roma.node.status"] = step.outcome
-        texts = _exchange([{"role": "user", "content": inputs["goal"]}] if inputs else [], output)
-        if output.get("failed"):
-            code, message = output["gaps"][0]["code"], output["gaps"][0]["reason"]
+        span = _node_span(step, inputs, output)
     elif step.role == "tool":
-        name = shorten(inputs.get("tool", ""), 100)
-        span = Span(f"execute_tool {name}", {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name})
-        texts = {"gen_ai.tool.call.arguments": dump(inputs.get("arguments")), "gen_ai.tool.call.result": dump(output)}
-        texts = {key: shorten(text, LONGEST_TEXT) for key, text in texts.items()}
-        if output.get("is_error"):
-            code, message = "tool_error", output.get("text")
+        span = _tool_span(inputs, output)
     elif step.model:
-        span = _chat(step)
-        texts = _exchange(inputs.get("messages") or [{"role": "user", "content": inputs.get("prompt", "")}], output)
+        span = _chat_span(step, inputs, output)
     else:
-        span = Span(step.role, {})
-        texts = {"roma.step.inputs": step.inputs, "roma.step.output": step.output}
-        texts = {key: shorten(text, LONGEST_TEXT) for key, text in texts.items() if text}
-        if step.role == "approval":
-            span.attributes["roma.approval.kind"] = inputs["kind"]
-            span.attributes["roma.approval.decision"] = output.get("decision", "approve" if step.answer else "none")
+        span = _other_span(step, inputs, output)
+
     if step.outcome == "error":
-        code, message = output["code"], output["message"]
+        span.error_type = output["code"]
+        span.error = output["message"]
     elif step.outcome == "cancelled" or step.state != "done":
-        code = "cancelled"
-    span.attributes |= {"gen_ai.conversation.id": run.id, "roma.node.id": step.node_id}
-    span.attributes |= {"roma.step.path": step.path, "roma.step.role": step.role} | (texts if content else {})
-    if code:
-        span.attributes["error.type"], span.error = code, shorten(message, 1000) if content and message else code
+        span.error_type = "cancelled"
+
+    span.attributes |= {
+        "gen_ai.conversation.id": run.id,
+        "roma.node.id": step.node_id,
+        "roma.step.path": step.path,
+        "roma.step.role": step.role,
+    }
+    if content:
+        span.attributes |= span.content
+    if span.error_type:
+        span.attributes["error.type"] = span.error_type
+    # An error's message may quote content, so without `content` its type stands in for it.
+    span.error = shorten(span.error, LONGEST_ERROR) if content and span.error else span.error_type
     return span
 
 
-def _chat(step: Step) -> Span:
+def _node_span(step: Step, inputs: dict[str, Any], output: dict[str, Any]) -> Span:
+    name = f"node {step.node_id}"
+    attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name, "roma.node.status": step.outcome}
+    messages = [{"role": "user", "content": inputs["goal"]}] if inputs else []
+    span = Span(f"invoke_agent {name}", attributes, content=_exchange(messages, output))
+    if output.get("failed"):
+        span.error_type = output["gaps"][0]["code"]
+        span.error = output["gaps"][0]["reason"]
+    return span
+
+
+def _tool_span(inputs: dict[str, Any], output: dict[str, Any]) -> Span:
+    name = shorten(inputs.get("tool", ""), LONGEST_TOOL_NAME)
+    span = Span(f"execute_tool {name}", {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name})
+    span.content["gen_ai.tool.call.arguments"] = shorten(dump(inputs.get("arguments")), LONGEST_TEXT)
+    span.content["gen_ai.tool.call.result"] = shorten(dump(output), LONGEST_TEXT)
+    if output.get("is_error"):
+        span.error_type = "tool_error"
+        span.error = output.get("text")
+    return span
+
+
+def _chat_span(step: Step, inputs: dict[str, Any], output: dict[str, Any]) -> Span:
     provider, _, model = step.model.partition("/")
     attributes: dict[str, Any] = {
         "gen_ai.operation.name": "chat",
@@ -108,19 +135,43 @@ def _chat(step: Step) -> Span:
         "gen_ai.request.model": model or provider,
     }
     if usage := step.usage:
-        attributes |= {
-            "gen_ai.usage.input_tokens": usage.input_tokens,
-            "gen_ai.usage.output_tokens": usage.output_tokens,
-            "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
-        } | ({} if usage.unpriced_calls else {"roma.cost_usd": usage.cost_usd})
-    return Span(f"chat {model or provider}", attributes, SpanKind.CLIENT)
+        attributes["gen_ai.usage.input_tokens"] = usage.input_tokens
+        attributes["gen_ai.usage.output_tokens"] = usage.output_tokens
+        attributes["gen_ai.usage.cache_read.input_tokens"] = usage.cached_tokens
+        if not usage.unpriced_calls:
+            attributes["roma.cost_usd"] = usage.cost_usd
+    messages = inputs.get("messages") or [{"role": "user", "content": inputs.get("prompt", "")}]
+    return Span(f"chat {model or provider}", attributes, SpanKind.CLIENT, _exchange(messages, output))
+
+
+def _other_span(step: Step, inputs: dict[str, Any], output: dict[str, Any]) -> Span:
+    span = Span(step.role, {})
+    if step.inputs:
+        span.content["roma.step.inputs"] = shorten(step.inputs, LONGEST_TEXT)
+    if step.output:
+        span.content["roma.step.output"] = shorten(step.output, LONGEST_TEXT)
+    if step.role == "approval":
+        span.attributes["roma.approval.kind"] = inputs["kind"]
+        span.attributes["roma.approval.decision"] = output.get("decision", "approve" if step.answer else "none")
+    return span
 
 
 def _exchange(messages: list[dict[str, Any]], output: dict[str, Any]) -> dict[str, str]:
+    """The attributes for the messages sent and the reply. A side that is empty is left out."""
+    attributes = {}
+    if messages:
+        attributes["gen_ai.input.messages"] = dump([_message(message) for message in messages])
     reply = _message({"role": "assistant", "content": output.get("text"), "calls": output.get("calls")})
-    reply["finish_reason"] = "length" if output.get("cut_off") else "tool_call" if output.get("calls") else "stop"
-    sides = {"input": [_message(message) for message in messages], "output": [reply] if reply["parts"] else []}
-    return {f"gen_ai.{side}.messages": dump(listed) for side, listed in sides.items() if listed}
+    if reply["parts"]:
+        reply["finish_reason"] = _finish_reason(output)
+        attributes["gen_ai.output.messages"] = dump([reply])
+    return attributes
+
+
+def _finish_reason(output: dict[str, Any]) -> str:
+    if output.get("cut_off"):
+        return "length"
+    return "tool_call" if output.get("calls") else "stop"
 
 
 def _message(message: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,7 @@
+import html
+import re
 import sys
+from collections import defaultdict
 from contextlib import asynccontextmanager
 
 import anyio
@@ -16,7 +19,11 @@ HOSTILE = "[@click=app.quit]x[/] [/bad \x1b]0;title\x07\x1b[2J\x9b31m"
 
 
 def screen(app):
-    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
+    """The text of a screenshot. Each run of one style is an element, and those of a line share their y."""
+    lines = defaultdict(str)
+    for y, text in re.findall(r'<text [^>]*? y="([\d.]+)"[^>]*>([^<]*)</text>', app.export_screenshot()):
+        lines[y] += html.unescape(text).replace("\xa0", " ")
+    return "\n".join(lines.values())
 
 
 @asynccontextmanager
@@ -28,10 +35,12 @@ async def watching(host, run_id=None):
 
         async def sees(*texts):
             with anyio.move_on_after(40):
-                while pilot.app.is_running and not all(text in screen(pilot.app) for text in texts):
+                while pilot.app.is_running:
+                    shown = screen(pilot.app)
+                    if all(text in shown for text in texts):
+                        return shown
                     await pilot.pause(0.03)
-            assert all(text in screen(pilot.app) for text in texts), screen(pilot.app)
-            return screen(pilot.app)
+            pytest.fail(f"The screen does not show {texts}:\n{screen(pilot.app)}")
 
         pilot.sees = sees
         yield pilot
@@ -40,7 +49,9 @@ async def watching(host, run_id=None):
 async def decide(pilot, button, text=""):
     await pilot.sees("Esc decides later")
     pilot.app.screen.query_one(TextArea).text = text
-    pilot.app.screen.query_one(f"#{button}").focus()
+    widget = pilot.app.screen.query_one(f"#{button}")
+    widget.active_effect_duration = 0  # A button ignores keys while it is drawn as pressed.
+    widget.focus()
     await pilot.press("enter")
 
 
@@ -92,7 +103,6 @@ async def test_a_plan_is_revised_and_then_rejected(home):
             await pilot.press("a")
             await decide(pilot, "revise")
             await pilot.sees("revise needs feedback")
-            await pilot.pause(0.3)  # A button ignores keys while it is drawn as pressed.
             await decide(pilot, "revise", "Fewer steps")
             await pilot.sees("2 model calls", "needs approval")
             assert "Fewer steps" in host.calls[-1].text

@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+from functools import partial
 from types import SimpleNamespace
 
 import anyio
@@ -9,8 +10,8 @@ from typer.testing import CliRunner
 
 from roma_engine import Reply, RomaError, Traits, Usage
 from roma_engine.errors import Failure, Interruption
+from roma_server.app import open_runs
 from roma_server.cli.commands import app
-from roma_server.wiring.services import Wiring
 from tests.harness import cli, scripted
 from tests.provider import error, plan, provider
 
@@ -32,7 +33,7 @@ def bench(home, tmp_path, monkeypatch):
 
     def use(script, traits=None):
         model = scripted(script, calls, traits)
-        monkeypatch.setattr(Wiring, "_model", lambda self, settings: model)
+        monkeypatch.setattr("roma_server.app.open_runs", partial(open_runs, model=model))
 
     def run(*options):
         calls.clear()

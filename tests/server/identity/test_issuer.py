@@ -4,7 +4,6 @@ import anyio
 import jwt
 import pytest
 
-from roma_server.identity import issuer as checking
 from tests.identities import AUDIENCE, RUNS, issuing, team
 
 DISCOVERY, KEYS = "/realm/.well-known/openid-configuration", "/realm/keys"
@@ -79,7 +78,7 @@ async def test_a_wrong_token_is_refused_with_its_reason(issuer):
 
 
 async def test_keys_are_fetched_once_and_again_for_a_new_key_but_not_for_every_unknown_one(issuer, monkeypatch):
-    monkeypatch.setattr(checking, "PAUSE_SECONDS", 600)
+    monkeypatch.setattr("roma_server.identity.issuer.PAUSE_SECONDS", 600)
     async with team() as server:
         async with anyio.create_task_group() as tasks:
             for _ in range(10):
@@ -96,7 +95,7 @@ async def test_a_withdrawn_key_stops_working_when_the_cache_ages(issuer, monkeyp
     async with team() as server:
         assert await status(server, issuer.token()) == 200
         issuer.documents[KEYS]["keys"].clear()
-        monkeypatch.setattr(checking, "FRESH_SECONDS", 0)
+        monkeypatch.setattr("roma_server.identity.issuer.FRESH_SECONDS", 0)
         assert await status(server, issuer.token()) == 401
 
 
@@ -104,9 +103,9 @@ async def test_known_keys_outlast_a_short_outage_and_named_tokens_a_long_one(iss
     async with team() as server:
         assert await status(server, issuer.token()) == 200
         issuer.documents.clear()
-        monkeypatch.setattr(checking, "FRESH_SECONDS", 0)
+        monkeypatch.setattr("roma_server.identity.issuer.FRESH_SECONDS", 0)
         assert await status(server, issuer.token()) == 200
-        monkeypatch.setattr(checking, "STALE_SECONDS", 0)
+        monkeypatch.setattr("roma_server.identity.issuer.STALE_SECONDS", 0)
         assert await status(server, issuer.token()) == 503
         assert await status(server, await server.member("a")) == 200
 

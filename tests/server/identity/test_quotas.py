@@ -1,4 +1,5 @@
 import time
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -103,8 +104,8 @@ async def test_the_daily_cap_binds_over_runs_and_reruns_until_the_next_day(home,
         assert f"daily_cost_usd = 3: ${spent:.4g} is spent today. Wait until 00:00 UTC" in refusal.text
         assert await allowance(server, await server.post(await server.member("b"), goal="one")) == 4
 
-        tomorrow = time.time()
-        monkeypatch.setattr(quotas, "_midnight", lambda: tomorrow)
+        tomorrow = time.time() + quotas.DAY_SECONDS
+        monkeypatch.setattr(quotas, "time", SimpleNamespace(time=lambda: tomorrow))
         assert await allowance(server, await server.post(token, goal="one")) == 3
 
 

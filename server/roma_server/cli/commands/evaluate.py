@@ -56,9 +56,9 @@ def evaluate(
 
     async def action(runs: "Runs") -> dict[str, Any]:
         solver = Solver(runs, current, profile, trial)
-        if baseline and not solver.shape.limits.max_depth:
+        if baseline and not solver.limits.max_depth:
             raise RomaError("max_depth is 0, so --baseline would compare two of the same. Raise it under [limits].")
-        budget = solver.shape.limits.max_cost_usd if max_cost_usd is None else max_cost_usd
+        budget = solver.limits.max_cost_usd if max_cost_usd is None else max_cost_usd
         grader = Judge(runs, current) if judge else None
         evaluation = Evaluation(runs, solver, grader, budget=budget, concurrency=concurrency, retry=retry)
         await evaluation.load(questions, baseline=baseline)

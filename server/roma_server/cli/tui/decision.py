@@ -14,7 +14,7 @@ from roma_engine.errors import explain
 from roma_server.cli.tui import labels
 from roma_server.contract.arguments import Approve
 from roma_server.contract.caller import Caller
-from roma_server.service import answers as answering
+from roma_server.service import answers
 from roma_server.service.runs import Runs
 from roma_server.terminal import describe_approval
 
@@ -25,7 +25,9 @@ class DecisionDialog(ModalScreen[None]):
 
     def __init__(self, runs: Runs, run_id: str, approval: dict[str, Any]) -> None:
         super().__init__()
-        self._runs, self._run_id, self._approval = runs, run_id, approval
+        self._runs = runs
+        self._run_id = run_id
+        self._approval = approval
         self._is_question = approval["kind"] == "question"
 
     def compose(self) -> ComposeResult:
@@ -33,7 +35,8 @@ class DecisionDialog(ModalScreen[None]):
         with Vertical() as box:
             box.border_title = f"Node {self._approval['node_id']}: {self._approval['kind']}"
             box.border_subtitle = "Tab moves · Esc decides later"
-            yield VerticalScroll(Static(labels.plain(describe_approval(self._approval).partition("\n")[2].rstrip())))
+            _heading, _, description = describe_approval(self._approval).partition("\n")
+            yield VerticalScroll(Static(labels.plain(description.rstrip())))
             yield TextArea(placeholder=hint)
             yield Static(id="problem")
             with Horizontal():
@@ -54,11 +57,12 @@ class DecisionDialog(ModalScreen[None]):
             self.dismiss()
 
     async def _decide(self, decision: str, text: str) -> None:
-        runs, ids = self._runs, [self._approval["id"]]
-        if not await answering.pending(runs.store, await runs.get(Caller(), self._run_id), ids, approvals=True):
+        ids = [self._approval["id"]]
+        run = await self._runs.get(Caller(), self._run_id)
+        if not await answers.pending(self._runs.store, run, ids, approvals=True):
             raise RomaError("This was decided elsewhere, or the run has ended. Nothing was changed.")
         field = "result" if self._is_question and decision == "approve" else "feedback"
         if field == "result" and not text.strip():
             raise RomaError("Type the answer first.")
         given = {"run_id": self._run_id, "approval_ids": ids, "decision": decision, field: text}
-        await runs.approve(Caller(), Approve.model_validate(given))
+        await self._runs.approve(Caller(), Approve.model_validate(given))

@@ -22,15 +22,18 @@ class Detail(VerticalScroll):
 
     def __init__(self, runs: Runs, run_id: str) -> None:
         super().__init__()
-        self._runs, self._run_id = runs, run_id
-        self.node_id, self._most = ROOT, PAGES_AT_ONCE
+        self._runs = runs
+        self._run_id = run_id
+        self.node_id = ROOT
+        self._page_limit = PAGES_AT_ONCE
         self._pages: list[traces.Page] = []
         self._is_stale = self._is_loading = False
 
     def show(self, node_id: str) -> None:
         """Read the node afresh. Calls that come while one is being read are served by one more reading."""
         if node_id != self.node_id:
-            self.node_id, self._most = node_id, PAGES_AT_ONCE
+            self.node_id = node_id
+            self._page_limit = PAGES_AT_ONCE
         self._is_stale = True
         if not self._is_loading:
             self._is_loading = True
@@ -40,17 +43,14 @@ class Detail(VerticalScroll):
         return action != "more" or bool(self._pages and self._pages[-1]["next_cursor"])
 
     def action_more(self) -> None:
-        self._most += PAGES_AT_ONCE
+        self._page_limit += PAGES_AT_ONCE
         self.show(self.node_id)
 
     async def _load(self) -> None:
         try:
             while self._is_stale:
-                self._is_stale, node_id, store = False, self.node_id, self._runs.store
-                run = await store.run(self._run_id)
-                pages = [await traces.node_page(store, run, node_id, None)]
-                while pages[-1]["next_cursor"] and len(pages) < self._most:
-                    pages.append(await traces.node_page(store, run, node_id, pages[-1]["next_cursor"]))
+                self._is_stale = False
+                pages = await self._read_pages(self.node_id)
                 if pages != self._pages:
                     await self._draw(pages)
         except RomaError:
@@ -58,26 +58,49 @@ class Detail(VerticalScroll):
         finally:
             self._is_loading = False
 
+    async def _read_pages(self, node_id: str) -> list[traces.Page]:
+        store = self._runs.store
+        run = await store.run(self._run_id)
+        pages = [await traces.node_page(store, run, node_id, None)]
+        while pages[-1]["next_cursor"] and len(pages) < self._page_limit:
+            pages.append(await traces.node_page(store, run, node_id, pages[-1]["next_cursor"]))
+        return pages
+
     async def _draw(self, pages: list[traces.Page]) -> None:
         """A node that is redrawn as it works keeps its open steps, its scroll position and the focus."""
-        is_same = bool(self._pages) and self._pages[0]["node"]["id"] == pages[0]["node"]["id"]
-        opened = {step.name for step in self.query(Collapsible) if is_same and not step.collapsed}
-        focused = next((step.name for step in self.query(Collapsible) if step.has_focus_within), None)
-        parts: list[Widget] = [Static(labels.node_summary(pages[0]))]
-        if result := "".join(page["result"] or "" for page in pages):
-            parts.append(Static(labels.plain(result), classes="result"))
-        for step in (step for page in pages for step in page["steps"]):
-            name, body = f"{step['path']}:{step.get('offset', 0)}", Static(labels.step_body(pages[0], step))
-            title = Content(labels.step_title(step)).markup
-            parts.append(Collapsible(body, title=title, name=name, collapsed=name not in opened))
-        if pages[-1]["next_cursor"]:
-            parts.append(Static("There is more. Press m in this pane to read on.", classes="result"))
-        self._pages, self.border_title, offset = pages, f"Node {pages[0]['node']['id']}", self.scroll_y
+        node_id = pages[0]["node"]["id"]
+        steps = self.query(Collapsible)
+        focused = next((step.name for step in steps if step.has_focus_within), None)
+        expanded: set[str | None] = set()
+        scroll_y = 0.0
+        if self._pages and self._pages[0]["node"]["id"] == node_id:
+            expanded = {step.name for step in steps if not step.collapsed}
+            scroll_y = self.scroll_y
+
+        self._pages = pages
+        self.border_title = f"Node {node_id}"
+        widgets = _widgets(pages, expanded)
         async with self.batch():
             await self.remove_children()
-            await self.mount_all(parts)
-        self.scroll_to(y=offset if is_same else 0, animate=False)
-        for part in parts:
-            if focused and part.name == focused:
-                part.children[0].focus(scroll_visible=False)
+            await self.mount_all(widgets)
+
+        self.scroll_to(y=scroll_y, animate=False)
+        for widget in widgets:
+            if focused and widget.name == focused:
+                widget.children[0].focus(scroll_visible=False)
         self.refresh_bindings()
+
+
+def _widgets(pages: list[traces.Page], expanded: set[str | None]) -> list[Widget]:
+    widgets: list[Widget] = [Static(labels.node_summary(pages[0]))]
+    if result := "".join(page["result"] or "" for page in pages):
+        widgets.append(Static(labels.plain(result), classes="result"))
+    for page in pages:
+        for step in page["steps"]:
+            name = f"{step['path']}:{step.get('offset', 0)}"  # A long step comes in several parts.
+            title = Content(labels.step_title(step)).markup
+            body = Static(labels.step_body(pages[0], step))
+            widgets.append(Collapsible(body, title=title, name=name, collapsed=name not in expanded))
+    if pages[-1]["next_cursor"]:
+        widgets.append(Static("There is more. Press m in this pane to read on.", classes="result"))
+    return widgets

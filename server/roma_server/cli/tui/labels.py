@@ -9,12 +9,12 @@ from roma_engine.history.tree import Node
 from roma_engine.storage.records import RunRecord
 from roma_engine.text.strings import shorten
 from roma_server.service import traces
-from roma_server.terminal import MARKS, dollars, inert
+from roma_server.terminal import MARKS, NEXT_STEPS, dollars, inert, one_line
 
 _ADVICE = {
     "needs_input": "It waits for its host's answers. To see the requests: roma-mcp solve --run-id {run_id}",
     "interrupted": "Watching does not resume it. To resume: roma-mcp solve --run-id {run_id}",
-    "partial": "To redo the gaps: roma-mcp rerun {run_id}",
+    "partial": NEXT_STEPS["partial"],
 }
 
 
@@ -23,11 +23,14 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def line(text: str, length: int = 200) -> Text:
-    return plain(shorten(" ".join(text[: length * 4].split()), length))
+    start = text[: length * 4]  # Enough to fill the line once white space is folded, without reading a huge text.
+    return plain(shorten(one_line(start), length))
 
 
 def status(name: str) -> Text:
-    mark, colour = MARKS.get(name) or MARKS["waiting" if name.startswith("needs") else "stopped"]
+    """A node's status or a run's. Those that only runs have borrow a node's mark."""
+    nearest = "waiting" if name.startswith("needs") else "stopped"
+    mark, colour = MARKS.get(name, MARKS[nearest])
     return Text(f"{mark} {name.replace('_', ' ')}", colour)
 
 
@@ -42,8 +45,9 @@ def spending(usage: dict[str, Any]) -> str:
 
 def row(run: RunRecord, summary: dict[str, Any]) -> list[Text]:
     started = Text(time.strftime("%b %d %H:%M", time.localtime(run.started)))
-    counts = Text(f"{run.done}/{run.nodes}"), Text(cost(summary["usage"]))
-    return [Text(run.id, "dim"), started, status(summary["status"]), *counts, line(run.goal, 100)]
+    progress = Text(f"{run.done}/{run.nodes}")
+    spent = Text(cost(summary["usage"]))
+    return [Text(run.id, "dim"), started, status(summary["status"]), progress, spent, line(run.goal, 100)]
 
 
 def heading(run: RunRecord, state: dict[str, Any]) -> Text:
@@ -65,7 +69,9 @@ def node_summary(page: traces.Page) -> Text:
     entry = page["node"]
     facts = f"  {entry['kind']} · {spending(entry['usage'])}"
     lines = [plain(entry["goal"], "bold"), Text.assemble(status(entry["status"]), (facts, "dim"))]
-    return Text("\n").join(lines + ([plain(entry["note"], "yellow")] if "note" in entry else []))
+    if "note" in entry:
+        lines.append(plain(entry["note"], "yellow"))
+    return Text("\n").join(lines)
 
 
 def step_title(step: traces.Page) -> str:
@@ -76,6 +82,7 @@ def step_title(step: traces.Page) -> str:
 def step_body(page: traces.Page, step: traces.Page) -> Text:
     """The step as `roma-mcp trace` prints it, less the two headings that are on the screen already."""
     alone = {"node": page["node"] | {"goal": ""}, "result": None, "steps": [step]}
-    body = plain("".join(traces.node_text(alone).split("\n\n", 2)[2:]) or "(It has no inputs or output yet.)")
+    after_headings = traces.node_text(alone).split("\n\n", 2)[2:]
+    body = plain("".join(after_headings) or "(It has no inputs or output yet.)")
     body.highlight_regex(r"(?m)^\[(inputs|output)\]$", "bold cyan")
     return body
