@@ -16,6 +16,9 @@ from mcp import StdioServerParameters
 from tests.harness import COMMAND, connect, environment
 from tests.provider import ROLES, provider, splitting
 
+LEAVES = 4  # Of a run. Each pays once.
+CALLS_A_RUN = 12  # Model calls, when none is repeated.
+
 LEDGER = """
 import sys, time
 from mcp.server.mcpserver import MCPServer
@@ -47,7 +50,10 @@ def relay(role, port):
 
 async def kill_at_random(home, *, kills, seed, servers=3):
     """Keep runs with side effects going on one database, killing each server soon after it has taken some up."""
-    rng, runs, ledger, tally = random.Random(seed), {}, home / "ledger", Counter()
+    rng = random.Random(seed)
+    runs = {}
+    ledger = home / "ledger"
+    tally = Counter()
 
     def is_recorded(call):
         """Whether the journal already held the reply to this very call when it arrived."""
@@ -56,13 +62,15 @@ async def kill_at_random(home, *, kills, seed, servers=3):
         sql = "SELECT count(*) FROM steps JOIN runs ON runs.id = run_id"
         sql += " WHERE request_id = ? AND node_id = ? AND role = ? AND state = 'done'"
         with closing(sqlite3.connect(home / "roma.db", timeout=60)) as database:
-            return database.execute(sql, (name, node, call.role)).fetchone()[0] > ("<tool_output" in call.text)
+            [(recorded,)] = database.execute(sql, (name, node, call.role))
+        earlier_turns = 1 if "<tool_output" in call.text else 0
+        return recorded > earlier_turns
 
     def script(call):
         tally.update({"model calls": 1, "finished calls repeated": is_recorded(call)})
         time.sleep(rng.uniform(0, 0.2))  # The provider's latency, which gives kills something to land in.
         name = call.task.partition("/")[0]
-        chain = [{"id": f"{name}/{n}", "depends_on": [f"{name}/{n - 2}"] * (n > 1)} for n in range(4)]
+        chain = [{"id": f"{name}/{n}", "depends_on": [f"{name}/{n - 2}"] if n > 1 else []} for n in range(LEAVES)]
         if call.role == "executor" and "<tool_output" not in call.text:
             return {"tool": "ledger__pay", "arguments": {"to": call.task}}
         return splitting(name, *chain)(call)
@@ -73,19 +81,18 @@ async def kill_at_random(home, *, kills, seed, servers=3):
         runs[name] = state["run_id"]
         while state["status"] != "completed":
             assert state["status"] in ("running", "needs_approval"), state
-            for approval in state[
-                "approvals"
-            ]:  # As a person would: look in the ledger, and repeat only what is not there.
+            # As a person would: look in the ledger, and repeat only what is not there.
+            for approval in state["approvals"]:
                 decision = "reject" if approval["arguments"]["to"] in ledger.read_text().split() else "approve"
                 await host.approve(run_id=runs[name], approval_ids=[approval["id"]], decision=decision, wait_seconds=0)
                 retries.add((name, approval["id"]))
             state = await host.solve(run_id=runs[name], wait_seconds=5)
         finished.add(name)
 
-    async def life(number, doomed):
+    async def run_server(number, doomed):
         pid = home / f"pid{number}"
-        noting = ["-c", 'echo $$ >"$0"; exec "$@"', str(pid), *COMMAND]
-        async with connect(StdioServerParameters(command="/bin/sh", args=noting, env=environment(home))) as host:
+        write_pid = ["-c", 'echo $$ >"$0"; exec "$@"', str(pid), *COMMAND]
+        async with connect(StdioServerParameters(command="/bin/sh", args=write_pid, env=environment(home))) as host:
             await host.describe()  # Starts the ledger, so that the kill lands among the work.
             if doomed:
                 runs[f"run{len(runs)}"] = None
@@ -97,12 +104,13 @@ async def kill_at_random(home, *, kills, seed, servers=3):
                     tasks.cancel_scope.cancel()
                     os.kill(int(pid.read_text()), signal.SIGKILL)
 
-    async def lives(number):
+    async def keep_restarting(number):
         while tally["kills"] < kills:
             tally["kills"] += 1
-            await life(number, doomed=True)
+            await run_server(number, doomed=True)
 
-    finished, retries = set(), set()
+    finished = set()
+    retries = set()
     ledger.touch()
     (home / "ledger.py").write_text(LEDGER)
     entry = {"command": sys.executable, "args": [str(home / "ledger.py"), str(ledger)]}
@@ -114,8 +122,8 @@ async def kill_at_random(home, *, kills, seed, servers=3):
         )
         async with anyio.create_task_group() as tasks:
             for number in range(servers):
-                tasks.start_soon(lives, number)
-        await life(0, doomed=False)
+                tasks.start_soon(keep_restarting, number)
+        await run_server(0, doomed=False)
     payments = Counter(ledger.read_text().split())
     with closing(sqlite3.connect(home / "roma.db")) as database:
         [(integrity,)] = database.execute("PRAGMA integrity_check")
@@ -123,9 +131,9 @@ async def kill_at_random(home, *, kills, seed, servers=3):
         **tally,
         "runs": len(runs),
         "runs lost": len(runs) - len(finished),
-        "calls in flight repeated": tally["model calls"] - 12 * len(runs),
+        "calls in flight repeated": tally["model calls"] - CALLS_A_RUN * len(runs),
         "retry approvals": len(retries),
         "side effects doubled": sum(payments.values()) - len(payments),
-        "side effects missing": 4 * len(runs) - len(payments),
+        "side effects missing": LEAVES * len(runs) - len(payments),
         "integrity faults": int(integrity != "ok"),
     }

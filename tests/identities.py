@@ -28,7 +28,10 @@ class Team:
     """REST behind the guard, in this process. Nothing listens, whatever address the guard is told of."""
 
     def __init__(self, client, host):
-        self.client, self.runs, self.calls, self.store = client, host.runs, host.calls, host.runs.store
+        self.client = client
+        self.runs = host.runs
+        self.calls = host.calls
+        self.store = host.runs.store
 
     async def member(self, name, admin=False):
         return await tokens.add(self.store, name, admin=admin)
@@ -51,7 +54,9 @@ async def team(script=None, *, address="127.0.0.1", **options):
 class Issuer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.url, self.keys, self.asked = f"http://127.0.0.1:{self.server_port}/realm", {}, []
+        self.url = f"http://127.0.0.1:{self.server_port}/realm"
+        self.keys = {}
+        self.asked = []
         self.documents = {
             "/realm/.well-known/openid-configuration": {"issuer": self.url, "jwks_uri": f"{self.url}/keys"},
             "/realm/keys": {"keys": []},

@@ -102,7 +102,7 @@ async def test_a_database_fault_admits_nobody_and_tells_a_stranger_nothing(home,
         raise StoreError("Cannot use the database /secret/place")
 
     async with team() as server:
-        monkeypatch.setattr(server.database, "read", fail)
+        monkeypatch.setattr(server.store.database, "read", fail)
         refusal = await server.get()
     assert refusal.status_code == 503
     assert "secret" not in refusal.text
