@@ -1,4 +1,4 @@
-"""Calls to the real services: `pytest -m live tests/toolkits/services`, with keys in the environment."""
+"""Calls to the real services: `pytest -m live tests/toolkits/http`, with keys in the environment."""
 
 import os
 
