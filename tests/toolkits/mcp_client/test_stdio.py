@@ -240,7 +240,7 @@ async def test_an_unlabelled_question_goes_to_the_call_that_is_still_open(server
 
 @pytest.mark.parametrize("same_run", [True, False])
 async def test_two_unlabelled_questions_never_cross_runs(server, run, tmp_path, monkeypatch, same_run):
-    monkeypatch.setattr("roma_toolkits.mcp_client.questions.SETTLE_SECONDS", 0.2)
+    monkeypatch.setattr("roma_toolkits.mcp_client.session.questions.SETTLE_SECONDS", 0.2)
     run.replies, run.delay = ["x"], 0.1
     other = Person(run.folder if same_run else tmp_path / "other", replies=["x"], delay=0.1)
     await server.tools()

@@ -54,7 +54,7 @@ def load_servers(
 
 async def login(home: Path, name: str, show: Callable[[str], None]) -> None:
     """Sign in to a server with OAuth. `show` is given a line of text with the address for the user to open."""
-    from roma_toolkits.mcp_client.oauth import authorize
+    from roma_toolkits.mcp_client.session.oauth import authorize
 
     written = read_entries(home)
     if name not in written:

@@ -12,9 +12,9 @@ from mcp import Client, types
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from roma_engine import Approval, Gap, Source, ToolContext, ToolError, ToolResult, Usage
-from roma_toolkits.mcp_client.connection import Connection
+from roma_toolkits.mcp_client.session.connection import Connection
 from roma_toolkits.mcp_client.content import folder_of
-from roma_toolkits.mcp_client.link import root_cause
+from roma_toolkits.mcp_client.session.link import root_cause
 
 STARTERS = ("solve", "plan", "rerun")
 RESERVED = ("approve", "respond", "cancel")

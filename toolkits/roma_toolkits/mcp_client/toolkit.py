@@ -16,9 +16,9 @@ from pydantic import JsonValue
 from roma_engine import Tool, ToolContext, ToolError, Toolkit, ToolResult
 from roma_toolkits.mcp_client import nested_run as chain
 from roma_toolkits.mcp_client.config import Entry
-from roma_toolkits.mcp_client.connection import Connection
+from roma_toolkits.mcp_client.session.connection import Connection
 from roma_toolkits.mcp_client.content import convert
-from roma_toolkits.mcp_client.link import pages
+from roma_toolkits.mcp_client.session.link import pages
 
 
 class Server(Toolkit):

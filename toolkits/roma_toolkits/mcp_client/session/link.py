@@ -16,8 +16,8 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from roma_engine import ToolError
 from roma_toolkits.mcp_client.config import Entry
-from roma_toolkits.mcp_client.questions import Call, answer, current_call
-from roma_toolkits.mcp_client.transports import Route, open_streams, routes
+from roma_toolkits.mcp_client.session.questions import Call, answer, current_call
+from roma_toolkits.mcp_client.session.transports import Route, open_streams, routes
 
 MAX_PAGES = 1000
 CLOSE_SECONDS = 5

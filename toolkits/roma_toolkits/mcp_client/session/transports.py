@@ -21,7 +21,7 @@ from platformdirs import user_data_path
 
 from roma_engine import ToolError
 from roma_toolkits.mcp_client.config import Entry
-from roma_toolkits.mcp_client.oauth import stored_login
+from roma_toolkits.mcp_client.session.oauth import stored_login
 
 MAX_CHAIN_DEPTH = 3
 MAX_EVENT_BYTES = 128 * 1024 * 1024

@@ -13,8 +13,8 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from roma_engine import OutcomeUnknown, ToolContext, ToolError
 from roma_toolkits.mcp_client.config import Entry
-from roma_toolkits.mcp_client.link import CLOSE_SECONDS, Link, root_cause, unreachable
-from roma_toolkits.mcp_client.questions import Call, current_call
+from roma_toolkits.mcp_client.session.link import CLOSE_SECONDS, Link, root_cause, unreachable
+from roma_toolkits.mcp_client.session.questions import Call, current_call
 
 CHECK_SECONDS = 5
 

@@ -1,0 +1,1 @@
+"""Talking to one server: its shared connection, transports, login and questions."""
