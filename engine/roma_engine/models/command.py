@@ -15,19 +15,18 @@ from roma_engine.errors import Failure, Interruption
 from roma_engine.models.faults import account_fault
 from roma_engine.models.protocol import Reply, Request, Traits, as_prompt
 from roma_engine.models.provider import ModelSettings
+from roma_engine.support.tether import tethered
 
 LONGEST_OUTPUT = 10_000_000  # Bytes.
-LINGER_SECONDS = 1
-
-# The shell leads a process group. It starts a watcher and then becomes the command. The watcher reads a pipe that
-# only we can write to, and kills the group when that closes, which happens however we die.
-_TETHER = '(read _ <"/dev/fd/$0"; kill -KILL 0) >/dev/null 2>&1 & exec "$@"'
+LINGER_SECONDS = 1  # How long children of the command may go on writing after it has ended.
+QUOTED_CHARACTERS = 1000  # Of the end of a failed command's output.
 
 
 class CommandModel:
     def __init__(self, settings: ModelSettings) -> None:
         assert settings.command
-        self._command, self._settings = settings.command, settings
+        self._command = settings.command
+        self._settings = settings
         self.name = f"command:{Path(settings.command[0]).name}"
 
     async def traits(self) -> Traits:
@@ -46,8 +45,8 @@ class CommandModel:
         except OSError as error:
             raise Interruption("unknown_model", f"{self.name} cannot be started: {error.strerror}.") from error
         if status:
-            message = f"{self.name} exited with status {status}: {(errors or output)[-1000:]}"
-            if code := account_fault(f"{errors[-1000:]}\n{output[-1000:]}"):
+            message = f"{self.name} exited with status {status}: {(errors or output)[-QUOTED_CHARACTERS:]}"
+            if code := account_fault(f"{errors[-QUOTED_CHARACTERS:]}\n{output[-QUOTED_CHARACTERS:]}"):
                 raise Interruption(code, f"Run that program yourself, and mend its login or credit. ({message})")
             raise Failure("provider_error", message)
         return Reply(text=output)
@@ -55,30 +54,26 @@ class CommandModel:
 
 async def _run(command: list[str], prompt: str) -> tuple[int, str, str]:
     """Run in an empty folder, and leave no process behind."""
-    watched, held = os.pipe()
-    tethered = sys.platform != "win32"
-    try:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            async with await anyio.open_process(
-                ["/bin/sh", "-c", _TETHER, str(watched), *command] if tethered else command,
+    output = bytearray()
+    errors = bytearray()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        async with (
+            await anyio.open_process(
+                tethered(command, linger_seconds=LINGER_SECONDS),
                 stderr=subprocess.PIPE,
                 cwd=folder,
-                start_new_session=tethered,
-                pass_fds=[watched] if tethered else (),
-            ) as process:
-                output, errors = bytearray(), bytearray()
-                async with anyio.create_task_group() as watch:
-                    watch.start_soon(_stop_after_exit, process, watch.cancel_scope)
-                    async with anyio.create_task_group() as tasks:
-                        tasks.start_soon(_send, process, prompt)
-                        tasks.start_soon(_collect, process, process.stdout, output)
-                        tasks.start_soon(_collect, process, process.stderr, errors)
-                    watch.cancel_scope.cancel()
-            texts = [stream.decode(errors="replace").strip() for stream in (output, errors)]
-            return await process.wait(), texts[0], texts[1]
-    finally:
-        os.close(watched)
-        os.close(held)
+                start_new_session=sys.platform != "win32",
+            ) as process,
+            anyio.create_task_group() as watch,
+        ):
+            watch.start_soon(_stop_after_exit, process, watch.cancel_scope)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(_send, process, prompt)
+                tasks.start_soon(_collect, process, process.stdout, output)
+                tasks.start_soon(_collect, process, process.stderr, errors)
+            watch.cancel_scope.cancel()
+        status = await process.wait()
+    return status, output.decode(errors="replace").strip(), errors.decode(errors="replace").strip()
 
 
 async def _stop_after_exit(process: Process, reading: anyio.CancelScope) -> None:

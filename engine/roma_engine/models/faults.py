@@ -1,12 +1,10 @@
 """What a provider's error means: try again, ask differently, give up on the call, or stop the run."""
 
 import re
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 
+from roma_engine.support.retry_after import seconds_to_wait
 from roma_engine.text.strings import shorten
 
 _NO_CREDIT = re.compile(
@@ -28,6 +26,7 @@ _FLAGGED = re.compile(r"flagged|moderation|content[_ ](policy|filter)", re.I)
 _FUMBLED = re.compile(r"tool_use_failed|failed_generation|failed to (call|parse) (a )?(function|tool)", re.I)
 _NO_TOOLS = re.compile(r"support\w* (for )?(tool|function)", re.I)
 _TOO_LONG = re.compile(r"ContextWindowExceeded|context[_ ](length|size|window)", re.I)
+_RETRY_DELAY = re.compile(r"retryDelay\W{1,8}([\d.]+)s")  # Google puts the wait in the body, not in a header.
 _NOT_CONNECTED = ("ConnectError", "ConnectTimeout", "ClientConnectorError", "ConnectionRefusedError", "gaierror")
 
 REMEDIES = {
@@ -79,7 +78,11 @@ def classify(error: Exception) -> Fault:
 
 def account_fault(output: str) -> str | None:
     """The code, if what a failed command printed is about its account."""
-    return "no_credit" if _NO_CREDIT.search(output) else "bad_key" if _NO_KEY.search(output) else None
+    if _NO_CREDIT.search(output):
+        return "no_credit"
+    if _NO_KEY.search(output):
+        return "bad_key"
+    return None
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -93,10 +96,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 def _retry_after(error: Exception) -> float | None:
     headers = getattr(error, "litellm_response_headers", None) or {}
     value = str(headers.get("retry-after") or headers.get("Retry-After") or "")
-    if not value and (in_body := re.search(r"""retryDelay\W{1,8}([\d.]+)s""", str(error))):  # Google's way.
+    in_body = _RETRY_DELAY.search(str(error))
+    if not value and in_body:
         value = in_body[1]
-    if re.fullmatch(r"\d+(\.\d+)?", value):
-        return float(value)
-    with suppress(ValueError):
-        return max(parsedate_to_datetime(value).timestamp() - time.time(), 0.0)
-    return None
+    return seconds_to_wait(value)

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import tomllib
+from collections.abc import Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
@@ -17,6 +18,7 @@ from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_va
 from roma_engine import Limits, RomaError, Strict, ToolError
 from roma_engine.errors import explain, unknown
 from roma_engine.models.provider import ModelSettings
+from roma_engine.support.variables import UnsetVariable, Variables
 from roma_engine.values.spec import Atomizer, Verify
 from roma_toolkits.formats.text import decode
 from roma_toolkits.mcp_client import Policy
@@ -24,11 +26,15 @@ from roma_toolkits.mcp_client import Policy
 KINDS = ("think", "write", "search", "code")
 ROLES = ("atomizer", "planner", "executor", "aggregator", "verifier")
 LARGEST_FILE = 1_000_000  # Bytes.
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _PUBLIC_URL = re.compile(r"(https?://(?:[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::\d{1,5})?)(?:/mcp)?/?")
 _PASSWORD = re.compile(r"://[^:/]*:(.+)@|[?&]password=([^&]+)")
-_PLACEHOLDER = re.compile(r"[a-z]{1,10}")  # A local server's key may be any word, which answers must keep.
+# A local server takes any word as its key, such as "none". Hiding that word would damage answers.
+_PLACEHOLDER = re.compile(r"[a-z]{1,10}")
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)$")
+_SCOPE = r"^[!#-\[\]-~]+$"  # Printable ASCII but for the space, the quote and the backslash (RFC 6749).
+_LIST_SEPARATORS = {"roots": os.pathsep, "toolkits": ",", "public_urls": ",", "admins": ",", "scopes": ","}
+"""The settings whose variable may be a plain list, such as ROMA_TOOLKITS=files,web."""
+_NEAR_MISS = 0.8  # How like a setting's name a variable must be, from 0 to 1, to count as a misspelling of it.
 
 
 class Shape(Strict):
@@ -45,9 +51,11 @@ class Shape(Strict):
     @field_validator("models", mode="before")
     @classmethod
     def _known_roles(cls, models: Any) -> Any:
-        for name in models if isinstance(models, dict) else ():
-            if name not in (known := ("default", *ROLES, *KINDS)):
-                raise ValueError(unknown("key", name, known))
+        known = ("default", *ROLES, *KINDS)
+        if isinstance(models, dict):
+            for name in models:
+                if name not in known:
+                    raise ValueError(unknown("key", name, known))
         return models
 
 
@@ -65,23 +73,28 @@ def is_loopback(host: str) -> bool:
 
 def check_secure(url: str) -> str:
     parts = urlsplit(url)
-    if not (parts.hostname and (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname)))):
-        raise ValueError("the issuer and its keys need an https:// address, unless they are on this machine")
-    return url
+    if parts.hostname and parts.scheme == "https":
+        return url
+    if parts.hostname and parts.scheme == "http" and is_loopback(parts.hostname):
+        return url
+    raise ValueError("the issuer and its keys need an https:// address, unless they are on this machine")
 
 
 def _origin(url: str) -> str:
-    """As a browser writes it."""
-    if not (match := _PUBLIC_URL.fullmatch(url.strip().lower())):
+    """The address as a browser writes it in the Origin header: in lower case, and without a default port."""
+    match = _PUBLIC_URL.fullmatch(url.strip().lower())
+    if not match:
         raise ValueError("write a scheme and a host with no path, such as https://roma.example.com")
-    return match[1].removesuffix(":443" if match[1].startswith("https") else ":80")
+    origin = match[1]
+    default_port = ":443" if origin.startswith("https") else ":80"
+    return origin.removesuffix(default_port)
 
 
 class OAuth(Strict):
     issuer: Annotated[str, AfterValidator(check_secure)]
     audience: str = Field(min_length=1)
     admins: list[str] = Field(default_factory=list, description="Values of the claim `sub`.")
-    scopes: list[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")]] = Field(default_factory=list)
+    scopes: list[Annotated[str, Field(pattern=_SCOPE)]] = Field(default_factory=list)
 
 
 class Quota(Strict):
@@ -111,27 +124,45 @@ class Settings(Shape):
 
     def secrets(self) -> tuple[str, ...]:
         """Every value that must not reach a trace, a prompt or an error."""
-        models = [model for shape in (self, *self.profiles.values()) for model in shape.models.values()]
-        keys = [model.api_key.get_secret_value() for model in models if model.api_key]
-        keys += [value for name, value in os.environ.items() if _SECRET_NAME.search(name) and not os.path.isabs(value)]
-        found = _PASSWORD.search(self.database_url.get_secret_value()) if self.database_url else None
-        passwords = [found[1] or found[2]] if found else []
-        return (
-            *(secret.get_secret_value() for secret in (self.token, self.database_url) if secret),
-            *passwords,
-            *map(unquote, passwords),
-            *(key for key in keys if not _PLACEHOLDER.fullmatch(key)),
-        )
+        secrets = []
+        if self.token:
+            secrets.append(self.token.get_secret_value())
+        if self.database_url:
+            url = self.database_url.get_secret_value()
+            secrets += [url, *_passwords(url)]
+        secrets += [key for key in self._api_keys() if not _PLACEHOLDER.fullmatch(key)]
+        return tuple(secrets)
+
+    def _api_keys(self) -> Iterator[str]:
+        for shape in (self, *self.profiles.values()):
+            for model in shape.models.values():
+                if model.api_key:
+                    yield model.api_key.get_secret_value()
+        for name, value in os.environ.items():
+            if _SECRET_NAME.search(name) and not os.path.isabs(value):  # The path of a key file is no secret.
+                yield value
+
+
+def _passwords(url: str) -> list[str]:
+    """The password in a database's address, as written and decoded."""
+    match = _PASSWORD.search(url)
+    if not match:
+        return []
+    password = match[1] or match[2]
+    return [password, unquote(password)]
 
 
 def home() -> Path:
     chosen = os.environ.get("ROMA_HOME")
-    return Path(chosen).expanduser().resolve() if chosen else platformdirs.user_data_path("roma-mcp", appauthor=False)
+    if chosen:
+        return Path(chosen).expanduser().resolve()
+    return platformdirs.user_data_path("roma-mcp", appauthor=False)
 
 
 def load() -> Settings:
     path = home() / "roma.toml"
-    from_file, from_environment = _expand(_read(path), path), _environment()
+    from_file = _from_file(path)
+    from_environment = _from_environment()
     try:
         return Settings.model_validate(merge(from_file, from_environment))
     except ValidationError as error:
@@ -140,12 +171,15 @@ def load() -> Settings:
 
 
 def merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
-    merged = {
-        key: value for key, value in lower.items() if not (key == "command" and isinstance(upper.get("model"), str))
-    }
+    """Merge nested tables key by key. Where both have a value, `upper` wins."""
+    merged = dict(lower)
+    if isinstance(upper.get("model"), str):
+        merged.pop("command", None)  # An inherited command would be run in place of the model that was named.
     for key, value in upper.items():
-        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merge(merged[key], value) if both_tables else value
+        if isinstance(value, dict) and isinstance(merged.get(key), dict):
+            merged[key] = merge(merged[key], value)
+        else:
+            merged[key] = value
     return merged
 
 
@@ -164,9 +198,19 @@ def read_text(path: Path) -> str:
         raise RomaError(f"{path} is not a text file. Is it the right file?") from None
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _from_file(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
     try:
-        text = read_text(path) if path.exists() else ""
+        values: dict[str, Any] = Variables().expand(_read_toml(path))
+    except UnsetVariable as unset:
+        raise RomaError(f"{path} uses ${{{unset.name}}}, which is not set. Set it where roma-mcp is started.") from None
+    return values
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
         with suppress(tomllib.TOMLDecodeError):
             return tomllib.loads(text)
         return tomllib.loads(text.replace("\xa0", " "))  # Text copied from a web page has no-break spaces.
@@ -175,21 +219,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise RomaError(f"{path} is not valid TOML: {error}. {hint}") from None
 
 
-def _expand(value: Any, path: Path) -> Any:
-    def lookup(match: re.Match[str]) -> str:
-        found = os.environ.get(match[1]) or (os.environ.get(match[1]) if match[2] is None else match[2])
-        if found is None:
-            raise RomaError(f"{path} uses ${{{match[1]}}}, which is not set. Set it where roma-mcp is started.")
-        return found
-
-    if isinstance(value, dict):
-        return {key: _expand(inner, path) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_expand(inner, path) for inner in value]
-    return _VARIABLE.sub(lookup, value) if isinstance(value, str) else value
-
-
-def _environment() -> dict[str, Any]:
+def _from_environment() -> dict[str, Any]:
     """ROMA_LIMITS__MAX_DEPTH is `max_depth` under `[limits]`, and ROMA_MODEL is `model` under `[models.default]`."""
     found: dict[str, Any] = {}
     known = ["model", "home", *Settings.model_fields]
@@ -197,24 +227,34 @@ def _environment() -> dict[str, Any]:
         if not variable.startswith("ROMA_") or variable == "ROMA_HOME" or not text:
             continue
         keys = variable.removeprefix("ROMA_").lower().split("__")
-        if keys[0] not in known:  # Others may use the prefix too, so only a near miss is an error.
-            if nearest := get_close_matches(keys[0], known, n=1, cutoff=0.8) or [
-                k for k in known if keys[0].startswith(f"{k}_max")
-            ]:
-                raise RomaError(f"Unknown variable {variable}. Did you mean ROMA_{nearest[0].upper()}? Nest with __.")
+        if keys[0] not in known:
+            _refuse_near_miss(variable, keys[0], known)
             continue
-        value: Any = _parse(variable, keys[-1], text)
-        for key in reversed(["models", "default", "model"] if keys == ["model"] else keys):
+        if keys == ["model"]:
+            keys = ["models", "default", "model"]
+        value = _parse_variable(variable, keys[-1], text)
+        for key in reversed(keys):
             value = {key: value}
         found = merge(found, value)
     return found
 
 
-def _parse(variable: str, key: str, text: str) -> Any:
-    if text[0] in "[{" and key not in ("token", "api_key"):
+def _refuse_near_miss(variable: str, key: str, known: list[str]) -> None:
+    """Other programs may use the prefix ROMA_ too, so an unknown variable is an error only if it resembles ours."""
+    meant = get_close_matches(key, known, n=1, cutoff=_NEAR_MISS)
+    meant += [name for name in known if key.startswith(f"{name}_max")]  # ROMA_LIMITS_MAX_DEPTH lacks an underscore.
+    if meant:
+        raise RomaError(f"Unknown variable {variable}. Did you mean ROMA_{meant[0].upper()}? Nest with __.")
+
+
+def _parse_variable(variable: str, key: str, text: str) -> Any:
+    is_secret = key in ("token", "api_key")  # A secret may start with any character.
+    if text.startswith(("[", "{")) and not is_secret:
         try:
             return json.loads(text)
         except ValueError as error:
             raise RomaError(f'{variable} is not valid JSON: {error}. Write a list as ["a", "b"].') from None
-    separator = {"roots": os.pathsep, "toolkits": ",", "public_urls": ",", "admins": ",", "scopes": ","}.get(key)
-    return [item.strip() for item in text.split(separator) if item.strip()] if separator else text
+    if key in _LIST_SEPARATORS:
+        items = text.split(_LIST_SEPARATORS[key])
+        return [item.strip() for item in items if item.strip()]
+    return text

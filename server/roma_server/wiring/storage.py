@@ -12,6 +12,7 @@ from roma_engine.storage.workspace import Blobs, LocalBlobs
 from roma_server.config.settings import Settings, home
 
 _EXTRAS = {"postgres": "psycopg", "s3": "obstore", "cluster": "dbos"}
+"""For each extra of this package, a module that it installs."""
 
 
 @asynccontextmanager
@@ -21,8 +22,11 @@ async def open_storage(settings: Settings) -> AsyncIterator[tuple[Store, Blobs]]
         if not url:
             raise RomaError("cluster = true needs PostgreSQL. Set database_url, or set cluster = false.")
         _require("cluster", "cluster = true")
-    blobs = await open_bucket(settings.storage_url) if settings.storage_url else LocalBlobs(home() / "runs")
-    async with open_server(url) if url else open_sqlite(home() / "roma.db") as database, Store.open(database) as store:
+    blobs: Blobs = LocalBlobs(home() / "runs")
+    if settings.storage_url:
+        blobs = await open_bucket(settings.storage_url)
+    opening = open_server(url) if url else open_sqlite(home() / "roma.db")
+    async with opening as database, Store.open(database) as store:
         yield store, blobs
 
 

@@ -13,7 +13,7 @@ import pytest
 from ddgs.http_client import HttpClient
 
 from roma_engine import ToolkitConfig
-from roma_toolkits.http import client as service
+from roma_toolkits.http import client
 from tests.toolkits.context import Context
 
 
@@ -124,8 +124,8 @@ def clock(request, monkeypatch):
     """`now` is how long the client would have waited."""
     clock = Clock()
     if not request.node.get_closest_marker("live"):
-        monkeypatch.setattr(service, "sleep", clock.sleep)
-        monkeypatch.setattr(service, "current_time", lambda: clock.now)
+        monkeypatch.setattr(client, "sleep", clock.sleep)
+        monkeypatch.setattr(client, "current_time", lambda: clock.now)
     return clock
 
 

@@ -6,15 +6,18 @@ import sys
 import threading
 import traceback
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import anyio
+import httpx
 import pytest
 from pydantic import ValidationError
 
 from roma_engine import ToolError
+from roma_engine.support import retry_after
 from roma_toolkits.crypto import arkham, binance, coingecko, defillama
-from roma_toolkits.http import client as service
-from roma_toolkits.http.client import Pace, Service
+from roma_toolkits.http import client
+from roma_toolkits.http.client import RateLimit, Service
 from roma_toolkits.web import toolkit as web
 
 KEY = "s3cret-key"
@@ -22,7 +25,7 @@ KEY = "s3cret-key"
 
 @pytest.fixture
 async def api(server):
-    api = Service("Acme", f"{server.url}/{KEY}", Pace(100, 60), key=KEY)
+    api = Service("Acme", f"{server.url}/{KEY}", RateLimit(100, seconds=60), key=KEY)
     yield api
     await api.aclose()
 
@@ -38,7 +41,7 @@ async def test_requests_keep_to_a_weighted_limit(api, server, clock):
 
 async def test_a_queue_longer_than_a_minute_is_refused(api, server, monkeypatch):
     server.on(f"/{KEY}/a", {})
-    monkeypatch.setattr(service, "current_time", lambda: 0)
+    monkeypatch.setattr(client, "current_time", lambda: 0)
     await api.get("/a", weight=100)
     await api.get("/a", weight=100)
     with pytest.raises(ToolError, match=r"used up\. Try again in 120 s"):
@@ -48,7 +51,7 @@ async def test_a_queue_longer_than_a_minute_is_refused(api, server, monkeypatch)
 
 @pytest.mark.parametrize(("header", "wait"), [("7", 7), (formatdate(30, usegmt=True), 30), ("soon", 1), (None, 1)])
 async def test_retry_after_is_honoured(api, server, clock, monkeypatch, header, wait):
-    monkeypatch.setattr(service, "time", lambda: 0)
+    monkeypatch.setattr(retry_after, "time", SimpleNamespace(time=lambda: 0))
     server.on(f"/{KEY}/a", (429, "slow down", {"Retry-After": header}), {"ok": 1})
     assert (await api.get("/a")).body == {"ok": 1}
     assert clock.now == wait
@@ -88,14 +91,14 @@ async def test_a_closed_port_is_named(ports):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         ports.add(port := closed.getsockname()[1])
-        api = Service("Acme", f"http://127.0.0.1:{port}", Pace(9, 1))
+        api = Service("Acme", f"http://127.0.0.1:{port}", RateLimit(9, seconds=1))
         with pytest.raises(ToolError, match=r"Cannot reach Acme at 127\.0\.0\.1"):
             await api.get("/")
         await api.aclose()
 
 
 async def test_a_silent_service_times_out(api, server, monkeypatch):
-    monkeypatch.setattr(service, "TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(client, "TIMEOUT_SECONDS", 0.05)
     done = threading.Event()
     server.on(f"/{KEY}/a", lambda _: done.wait(30) and None)
     with pytest.raises(ToolError, match="did not answer in"):
@@ -113,7 +116,7 @@ async def test_a_silent_service_times_out(api, server, monkeypatch):
     ids=["declared", "undeclared", "compressed"],
 )
 async def test_a_reply_past_the_size_cap_is_refused(api, server, monkeypatch, reply):
-    monkeypatch.setattr(service, "MAX_BYTES", 1000)
+    monkeypatch.setattr(client, "MAX_BYTES", 1000)
     server.on(f"/{KEY}/a", reply)
     with pytest.raises(ToolError, match="larger than"):
         await api.get("/a")
@@ -135,16 +138,25 @@ async def test_a_key_reaches_no_log_error_or_source(api, server, caplog):
     assert KEY[:5] not in caplog.text + "".join(traceback.format_exception(raised.value))
 
 
-async def test_overlapping_calls_share_one_client_which_closing_releases(api, server):
+async def test_overlapping_calls_share_one_client_which_closing_releases(api, server, monkeypatch):
+    opened = []
+
+    class Recorded(httpx.AsyncClient):
+        def __init__(self, **options):
+            super().__init__(**options)
+            opened.append(self)
+
+    monkeypatch.setattr(httpx, "AsyncClient", Recorded)
     server.on(f"/{KEY}/a", {})
     filters = logging.getLogger("httpx").filters
     before = len(filters)
     async with anyio.create_task_group() as group:
         for _ in range(10):
             group.start_soon(api.get, "/a")
-    client = api._client
     await api.aclose()
-    assert (len(server.requests), client.is_closed, len(filters)) == (10, True, before)
+    assert len(server.requests) == 10
+    assert [each.is_closed for each in opened] == [True]
+    assert len(filters) == before
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from roma_engine import Traits
-from roma_toolkits.mcp_client import nested_run as chain
+from roma_toolkits.mcp_client import nested_run
 from tests.harness import COMMAND, ModelCall, connect, http_server, inside
 from tests.provider import Raw, plan, provider, splitting
 from tests.toolkits.scripted.support import direct, is_running, legacy, parent_of, set_up, until
@@ -45,7 +45,7 @@ async def latest_run(entry):
 async def test_an_inner_run_outlasts_every_wait_and_a_restart_of_the_outer(
     home, tmp_path, shared, monkeypatch, transport
 ):
-    monkeypatch.setattr(chain, "POLL_SECONDS", 0.3)
+    monkeypatch.setattr(nested_run, "POLL_SECONDS", 0.3)
     set_up(tmp_path / "inner", it=legacy())
     set_up(home, TRUSTED, inner=copy(tmp_path / "inner") if transport == "stdio" else shared)
     gate = tmp_path / "gate"
@@ -146,7 +146,7 @@ async def test_the_remaining_budget_binds_the_inner_run(home, shared):
 
 
 async def test_inner_runs_side_by_side_share_one_budget_and_a_rerun_goes_on_with_them(home, tmp_path, monkeypatch):
-    monkeypatch.setattr(chain, "POLL_SECONDS", 0.2)
+    monkeypatch.setattr(nested_run, "POLL_SECONDS", 0.2)
     go_on = threading.Event()
 
     def script(call):

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from roma_engine import RomaError, ToolError
-from roma_toolkits.mcp_client import Policy, load_servers
+from roma_toolkits.mcp_client import Policy, Servers
 from roma_toolkits.mcp_client.config import parse_entry, read_entries
 from tests.toolkits.scripted.support import legacy
 
@@ -36,7 +36,7 @@ def test_every_spelling_reads_alike(tmp_path, content):
 def test_no_servers_is_no_fault(tmp_path, content):
     if content is not None:
         (tmp_path / "mcp.json").write_text(content)
-    assert load_servers(tmp_path, {}, None) == []
+    assert Servers(tmp_path, None).toolkits({}) == []
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_no_servers_is_no_fault(tmp_path, content):
 )
 async def test_a_broken_file_is_named(tmp_path, content, message):
     (tmp_path / "mcp.json").write_bytes(content)
-    (toolkit,) = load_servers(tmp_path, {"git": Policy()}, None)
+    (toolkit,) = Servers(tmp_path, None).toolkits({"git": Policy()})
     assert toolkit.name == "mcp.json"
     with pytest.raises(ToolError, match=message):
         await toolkit.tools()
@@ -90,7 +90,7 @@ async def test_the_rest_work_beside_broken_and_disabled_entries(tmp_path):
     text = json.dumps({"mcpServers": entries | {"two": legacy(), "TWO": legacy()}})
     (tmp_path / "mcp.json").write_text(text.replace("TWO", "two"))
     async with anyio.create_task_group() as tasks:
-        good, *others = load_servers(tmp_path, {"off": Policy(), "god": Policy()}, tasks)
+        good, *others = Servers(tmp_path, tasks).toolkits({"off": Policy(), "god": Policy()})
         tools = await good.tools()
         await good.aclose()
     assert (tools[-1].name, tools[-1].needs_approval) == ("die", True)

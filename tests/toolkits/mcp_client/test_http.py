@@ -1,22 +1,19 @@
 """The MCP client on every transport and in both eras, and OAuth."""
 
 import json
-import secrets
 import stat
 from contextlib import asynccontextmanager
 
 import anyio
 import httpx2
 import pytest
-from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToken, construct_redirect_uri
-from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
 from mcp.server.request_state import RequestStateSecurity
-from mcp.shared.auth import OAuthToken
 from starlette.responses import JSONResponse
 
 from roma_engine import OutcomeUnknown, RomaError, ToolError
 from roma_toolkits.mcp_client import login
 from tests.toolkits.scripted.modern import build
+from tests.toolkits.scripted.oauth import Issuer, protected_app
 from tests.toolkits.scripted.support import MODERN, Person, address, legacy_only, listener, loaded, refusing, serving
 
 APPS = {
@@ -146,46 +143,6 @@ async def test_a_wrong_path_is_named(tmp_path):
             await server.tools()
 
 
-class Issuer:
-    """An authorization server whose user agrees at once, or refuses."""
-
-    def __init__(self):
-        self.clients, self.codes, self.access, self.refresh = {}, {}, {}, {}
-        self.agrees = True
-
-    async def get_client(self, client_id):
-        return self.clients.get(client_id)
-
-    async def register_client(self, client_info):
-        self.clients[client_info.client_id] = client_info
-
-    async def authorize(self, client, params):
-        code = secrets.token_hex()
-        details = params.model_dump(exclude={"state", "scopes"})
-        self.codes[code] = AuthorizationCode(
-            code=code, scopes=[], expires_at=2e9, client_id=client.client_id, **details
-        )
-        outcome = {"code": code} if self.agrees else {"error": "access_denied"}
-        return construct_redirect_uri(str(params.redirect_uri), state=params.state, **outcome)
-
-    async def load_authorization_code(self, client, authorization_code):
-        return self.codes.pop(authorization_code, None)
-
-    async def exchange_authorization_code(self, client, *_):
-        access, refresh = secrets.token_hex(), secrets.token_hex()
-        self.access[access] = AccessToken(token=access, client_id=client.client_id, scopes=[])
-        self.refresh[refresh] = RefreshToken(token=refresh, client_id=client.client_id, scopes=[])
-        return OAuthToken(access_token=access, refresh_token=refresh, expires_in=3600)
-
-    exchange_refresh_token = exchange_authorization_code
-
-    async def load_refresh_token(self, client, refresh_token):
-        return self.refresh.pop(refresh_token, None)
-
-    async def load_access_token(self, token):
-        return self.access.get(token)
-
-
 async def log_in_with_a_browser(home):
     async def browse(url):
         async with httpx2.AsyncClient(follow_redirects=True) as browser:
@@ -200,16 +157,10 @@ async def log_in_with_a_browser(home):
 
 
 async def test_login_stores_tokens_privately_and_they_are_refreshed(tmp_path, run):
-    sock, issuer = listener(), Issuer()
+    sock = listener()
+    issuer = Issuer()
     url = f"{address(sock)}/mcp"
-    registration = ClientRegistrationOptions(enabled=True)
-    auth = AuthSettings(
-        issuer_url=address(sock),
-        resource_server_url=url,
-        client_registration_options=registration,
-        validate_token_resource=False,
-    )
-    app = build(auth_server_provider=issuer, auth=auth).streamable_http_app()
+    app = protected_app(issuer, address(sock))
     async with serving(app, sock):
         async with loaded(tmp_path, {"url": url}) as server:
             with pytest.raises(ToolError, match=r"needs a login.* `roma-mcp login it`"):

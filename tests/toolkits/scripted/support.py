@@ -13,7 +13,7 @@ import uvicorn
 from starlette.responses import PlainTextResponse
 
 from roma_engine import Decision
-from roma_toolkits.mcp_client import Policy, load_servers
+from roma_toolkits.mcp_client import Policy, Servers
 from tests.toolkits.context import Context
 
 HERE = Path(__file__).parent
@@ -48,7 +48,7 @@ async def loaded(home, entry, **policy):
     """The toolkit for one entry, named "it"."""
     (home / "mcp.json").write_text(json.dumps({"mcpServers": {"it": entry}}))
     async with anyio.create_task_group() as tasks:
-        (toolkit,) = load_servers(home, {"it": Policy(**policy)}, tasks)
+        (toolkit,) = Servers(home, tasks).toolkits({"it": Policy(**policy)})
         try:
             yield toolkit
         finally:

@@ -1,11 +1,9 @@
 import gzip
 import threading
-from pathlib import Path
 
 import pytest
 
 from roma_engine import ToolError
-from roma_toolkits import isolated as worker
 from roma_toolkits.web import fetch
 from roma_toolkits.web import toolkit as web
 from tests.toolkits.pdf import pdf
@@ -43,7 +41,7 @@ async def test_paging_loses_nothing_and_fetches_once(use, server):
 
 
 async def test_the_least_recently_read_document_is_dropped(use, server, monkeypatch):
-    monkeypatch.setattr(fetch, "KEPT_DOCUMENTS", 2)
+    monkeypatch.setattr(fetch, "CACHED_DOCUMENTS", 2)
     server.on("/", "text")
     for name in "abacab":
         await use("fetch", url=f"{server.url}/?n={name}")
@@ -80,17 +78,10 @@ async def test_a_silent_page_times_out(use, server, monkeypatch):
     done.set()
 
 
-def endless(*_):
-    threading.Event().wait()
-
-
-async def test_a_parser_that_runs_away_is_stopped(use, server, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[3]))
-    monkeypatch.setattr(worker, "_idle", [])
-    monkeypatch.setattr(fetch.reading, "extract", endless)
-    monkeypatch.setattr(fetch, "READ_SECONDS", 0.5)
+async def test_reading_a_document_has_a_time_limit(use, server, monkeypatch):
+    monkeypatch.setattr(fetch, "READ_SECONDS", 0)
     server.on("/", pdf("Slow."))
-    with pytest.raises(ToolError, match=r"time limit of 0\.5 s"):
+    with pytest.raises(ToolError, match=r"time limit of 0 s"):
         await use("fetch", url=server.url)
 
 

@@ -6,8 +6,18 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from roma_engine import Strict, Tool, ToolError, Toolkit, ToolkitConfig, ToolResult
-from roma_toolkits.http.client import Address, Key, Pace, Reply, Service, ServiceToolkit, environment, segment
-from roma_toolkits.http.rows import Moment, Page, Row, iso, pick, span, table
+from roma_toolkits.http.client import (
+    Address,
+    Advice,
+    Key,
+    RateLimit,
+    Reply,
+    Service,
+    ServiceToolkit,
+    environment,
+    segment,
+)
+from roma_toolkits.http.rows import MILLISECONDS, Moment, Page, Row, iso, pick, span, table
 
 Token = Annotated[str, Field(description="A CoinGecko id, such as ethereum.")]
 Chains = Annotated[str, Field(description="Chain names with commas between; all if empty.")]
@@ -15,7 +25,10 @@ Last = Annotated[str, Field(pattern=r"^(\d+[A-Za-z])?$", description="A time up 
 Size = Annotated[int, Field(ge=1, le=100)]
 Bound = Annotated[float, Field(ge=0, description="0 sets no bound.")]
 
-_ADVICE: dict[int | str, str] = {
+MAX_HOLDERS = 1_000  # Arkham pages no further than these.
+MAX_TRANSFERS = 10_000
+
+_ADVICE: Advice = {
     401: "The operator must check ARKHAM_API_KEY.",
     402: "The Arkham account's credit or label quota is used up, so trying again will not help.",
     403: "This is outside the Arkham account's plan.",
@@ -30,14 +43,25 @@ class Options(Strict):
 
 def _status(reply: Reply) -> int:
     """A 429 may mean that the billing period's quota is spent, which no wait mends."""
-    return 402 if reply.status == 429 and reply.headers.get("x-intel-datapoints-remaining") == "0" else reply.status
+    if reply.status == 429 and reply.headers.get("x-intel-datapoints-remaining") == "0":
+        return 402
+    return reply.status
 
 
 class Arkham(ServiceToolkit):
     def __init__(self, options: Options) -> None:
-        key, url = options.api_key, options.base_url or "https://api.arkm.com"
-        self._api = Service("Arkham", url, Pace(20, 1), {"API-Key": key}, key, _ADVICE, _status)
-        self._heavy = Pace(1, 1)
+        key = options.api_key
+        url = options.base_url or "https://api.arkm.com"
+        self._api = Service(
+            "Arkham",
+            url,
+            RateLimit(20, seconds=1),
+            headers={"API-Key": key},
+            key=key,
+            advice=_ADVICE,
+            status_of=_status,
+        )
+        self._heavy_limit = RateLimit(1, seconds=1)  # For the endpoints that Arkham calls heavy.
         super().__init__(
             "arkham",
             "Owners, balances, holders and transfers on blockchains, from Arkham.",
@@ -58,14 +82,14 @@ class Arkham(ServiceToolkit):
 
     async def balances(self, address: str, chains: Chains = "") -> ToolResult:
         """List the tokens that an address holds, most valuable first."""
-        reply = await self._api.get(f"/balances/address/{segment(address)}", {"chains": _joined(chains)})
+        reply = await self._api.get(f"/balances/address/{segment(address)}", {"chains": _comma_list(chains)})
         columns = {"token": "id", "balance_tokens": "balance", "price_usd": "price", "value_usd": "usd"}
-        rows = [
-            {"chain": chain, **pick(each, "name", "symbol", **columns)}
-            for chain, tokens in (reply.body["balances"] or {}).items()
-            for each in tokens or []
-        ]
-        return await table(reply, sorted(rows, key=lambda row: -(row["value_usd"] or 0)))
+        rows = []
+        for chain, tokens in (reply.body["balances"] or {}).items():
+            for token in tokens or []:
+                rows.append({"chain": chain, **pick(token, "name", "symbol", **columns)})
+        rows.sort(key=lambda row: row["value_usd"] or 0, reverse=True)
+        return await table(reply, rows)
 
     async def top_tokens(
         self,
@@ -88,41 +112,31 @@ class Arkham(ServiceToolkit):
             "orderByAgg": order_by,
             "orderByDesc": descending,
             "orderByPercent": by_percent_change,
-            "chains": _joined(chains),
+            "chains": _comma_list(chains),
             "minMarketCap": _bound(min_market_cap_usd),
             "maxMarketCap": _bound(max_market_cap_usd),
             "from": (page - 1) * limit,
             "size": limit,
         }
-        reply = await self._api.get("/token/top", query, pace=self._heavy)
-        columns = {"token": "token.id", "symbol": "token.symbol", "market_cap_usd": "token.marketCap"}
-        for prefix, when in (("", "current"), ("previous_", "previous")):
-            columns[f"{prefix}price_usd"] = f"{when}.price"
-            for way in ("inflow", "outflow"):
-                columns |= {f"{prefix}{at.lower()}_{way}_usd": f"{when}.{way}{at}Volume" for at in ("Cex", "Dex")}
-        rows = (pick(each, **columns) for each in reply.body["tokens"] or [])
-        return await table(reply, rows, _more(reply.body.get("total"), limit, page))
+        reply = await self._api.get("/token/top", query, extra_limit=self._heavy_limit)
+        rows = (_top_token_row(token) for token in reply.body["tokens"] or [])
+        return await table(reply, rows, _more_note(reply.body.get("total"), limit, page))
 
     async def holders(self, token: Token, by_entity: bool = False, limit: Size = 100, page: Page = 1) -> ToolResult:
         """List a token's largest holders on each chain, by address or by owner."""
-        query = {"groupByEntity": by_entity, "limit": limit, "offset": _offset(limit, page, 1_000)}
+        query = {"groupByEntity": by_entity, "limit": limit, "offset": _offset(limit, page, MAX_HOLDERS)}
         reply = await self._api.get(f"/token/holders/{segment(token)}", query)
-        rows = (
-            {"chain": chain, **_party(each.get("address"))}
-            | (pick(each, entity="entity.name") if each.get("entity") else {})
-            | pick(each, balance_tokens="balance", value_usd="usd", share_of_cap="pctOfCap")
-            for chain, holders in (reply.body["entityTopHolders" if by_entity else "addressTopHolders"] or {}).items()
-            for each in holders or []
-        )
+        by_chain = reply.body["entityTopHolders" if by_entity else "addressTopHolders"] or {}
+        rows = []
+        for chain, holders in by_chain.items():
+            rows += [_holder_row(chain, holder) for holder in holders or []]
         return await table(reply, rows, "share_of_cap is on Arkham's own scale; check it against value_usd.")
 
     async def flows(self, token: Token, last: Last = "24h", chains: Chains = "", limit: Size = 50) -> ToolResult:
         """List the addresses that received and sent the most of a token."""
-        query = {"timeLast": last or "24h", "chains": _joined(chains), "limit": limit}
-        reply = await self._api.get(f"/token/top_flow/{segment(token)}", query, pace=self._heavy)
-        columns = {"in_usd": "inUSD", "out_usd": "outUSD", "in_tokens": "inValue", "out_tokens": "outValue"}
-        rows = (_party(each.get("address")) | pick(each, chain="address.chain", **columns) for each in reply.body)
-        return await table(reply, rows)
+        query = {"timeLast": last or "24h", "chains": _comma_list(chains), "limit": limit}
+        reply = await self._api.get(f"/token/top_flow/{segment(token)}", query, extra_limit=self._heavy_limit)
+        return await table(reply, map(_flow_row, reply.body))
 
     async def transfers(
         self,
@@ -149,33 +163,26 @@ class Arkham(ServiceToolkit):
             raise ToolError("Give either last, or start and end.")
         if not party and (flow != "all" or counterparties):
             raise ToolError("flow and counterparties are relative to party. Give party too.")
-        first, final = span(start, end, 1000)
+        first_ms, last_ms = span(start, end, MILLISECONDS)
         query = {
-            "base": _joined(party),
+            "base": _comma_list(party),
             "flow": flow if party else None,
-            "counterparties": _joined(counterparties),
-            "tokens": _joined(tokens),
-            "chains": _joined(chains),
+            "counterparties": _comma_list(counterparties),
+            "tokens": _comma_list(tokens),
+            "chains": _comma_list(chains),
             "timeLast": last,
-            "timeGte": first,
-            "timeLte": final,
+            "timeGte": first_ms,
+            "timeLte": last_ms,
             "usdGte": _bound(min_usd),
             "usdLte": _bound(max_usd),
             "sortKey": order_by,
             "sortDir": "desc" if descending else "asc",
             "limit": limit,
-            "offset": _offset(limit, page, 10_000),
+            "offset": _offset(limit, page, MAX_TRANSFERS),
         }
-        reply = await self._api.get("/transfers", query, pace=self._heavy)
-        rows = (
-            {"time": iso(each.get("blockTimestamp"))}
-            | pick(each, "chain", symbol="tokenSymbol", amount_tokens="unitValue", value_then_usd="historicalUSD")
-            | _party(each.get("fromAddress"), "from_")
-            | _party(each.get("toAddress"), "to_")
-            | pick(each, transaction="transactionHash")
-            for each in reply.body["transfers"] or []
-        )
-        return await table(reply, rows, _more(reply.body.get("count"), limit, page))
+        reply = await self._api.get("/transfers", query, extra_limit=self._heavy_limit)
+        rows = map(_transfer_row, reply.body["transfers"] or [])
+        return await table(reply, rows, _more_note(reply.body.get("count"), limit, page))
 
     async def chains(self) -> ToolResult:
         """List the chains that Arkham covers."""
@@ -183,26 +190,72 @@ class Arkham(ServiceToolkit):
         return await table(reply, ({"chain": name} for name in reply.body))
 
 
-def _party(address: Any, prefix: str = "") -> Row:
-    row = pick(address, "address", entity="arkhamEntity.name", label="arkhamLabel.name")
+def _top_token_row(token: Any) -> Row:
+    row = pick(token, token="token.id", symbol="token.symbol", market_cap_usd="token.marketCap")
+    for prefix, period in (("", "current"), ("previous_", "previous")):
+        figures = pick(
+            token.get(period),
+            price_usd="price",
+            cex_inflow_usd="inflowCexVolume",
+            dex_inflow_usd="inflowDexVolume",
+            cex_outflow_usd="outflowCexVolume",
+            dex_outflow_usd="outflowDexVolume",
+        )
+        row |= _prefixed(prefix, figures)
+    return row
+
+
+def _holder_row(chain: str, holder: Any) -> Row:
+    row = {"chain": chain, **_party(holder.get("address"))}
+    if holder.get("entity"):
+        row |= pick(holder, entity="entity.name")
+    return row | pick(holder, balance_tokens="balance", value_usd="usd", share_of_cap="pctOfCap")
+
+
+def _flow_row(flow: Any) -> Row:
+    return {
+        **_party(flow.get("address")),
+        **pick(flow, chain="address.chain", in_usd="inUSD", out_usd="outUSD"),
+        **pick(flow, in_tokens="inValue", out_tokens="outValue"),
+    }
+
+
+def _transfer_row(transfer: Any) -> Row:
+    return {
+        "time": iso(transfer.get("blockTimestamp")),
+        **pick(transfer, "chain", symbol="tokenSymbol", amount_tokens="unitValue", value_then_usd="historicalUSD"),
+        **_prefixed("from_", _party(transfer.get("fromAddress"))),
+        **_prefixed("to_", _party(transfer.get("toAddress"))),
+        **pick(transfer, transaction="transactionHash"),
+    }
+
+
+def _party(address: Any) -> Row:
+    return pick(address, "address", entity="arkhamEntity.name", label="arkhamLabel.name")
+
+
+def _prefixed(prefix: str, row: Row) -> Row:
     return {prefix + column: value for column, value in row.items()}
 
 
-def _joined(names: str) -> str:
+def _comma_list(names: str) -> str:
     return ",".join(names.replace(",", " ").split())
 
 
 def _bound(amount: float) -> float | None:
-    return (int(amount) if amount == int(amount) else amount) or None
+    """The amount as a query has it: left out if it is 0, and without ".0" if it is whole."""
+    if not amount:
+        return None
+    return int(amount) if amount == int(amount) else amount
 
 
-def _offset(limit: int, page: int, reach: int) -> int:
-    if limit * page > reach:
-        raise ToolError(f"Arkham gives only the first {reach} rows, so limit times page may not exceed that.")
+def _offset(limit: int, page: int, most_rows: int) -> int:
+    if limit * page > most_rows:
+        raise ToolError(f"Arkham gives only the first {most_rows} rows, so limit times page may not exceed that.")
     return (page - 1) * limit
 
 
-def _more(total: int | None, limit: int, page: int) -> str:
+def _more_note(total: int | None, limit: int, page: int) -> str:
     return f"{total} in all; page {page + 1} has more." if total and total > limit * page else ""
 
 

@@ -2,19 +2,32 @@
 
 from collections.abc import Sequence
 from time import time
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints
 
 from roma_engine import Strict, Tool, ToolError, Toolkit, ToolkitConfig, ToolResult
-from roma_toolkits.http.client import Address, Key, Pace, Service, ServiceToolkit, environment, segment
-from roma_toolkits.http.rows import Moment, Page, absent, iso, pick, span, table
+from roma_toolkits.http.client import Address, Advice, Key, RateLimit, Service, ServiceToolkit, environment, segment
+from roma_toolkits.http.rows import MILLISECONDS, Moment, Page, Row, absent, iso, pick, span, table
 
 Coin = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
 Currency = Annotated[str, StringConstraints(to_lower=True, pattern=r"^[A-Za-z]{2,10}$")]
 
+MAX_CATEGORIES = 10
+DEFAULT_DAYS = 30
+_CANDLE_WIDTHS = {
+    1: "30 minutes",
+    7: "4 hours",
+    14: "4 hours",
+    30: "4 hours",
+    90: "4 days",
+    180: "4 days",
+    365: "4 days",
+}
+"""By the number of days asked for. CoinGecko accepts no other numbers, and chooses the width itself."""
+_CHANGE_PERIODS = ("1h", "24h", "7d", "30d", "1y")
 _FIND_ID = "Use search to find a coin's id, such as bitcoin."
-_ADVICE: dict[int | str, str] = {
+_ADVICE: Advice = {
     "10002": "The operator must check COINGECKO_API_KEY.",
     "10005": "This needs a higher CoinGecko plan.",
     "10010": "The key is a paid one: the operator must set pro = true under [tools.coingecko].",
@@ -32,24 +45,42 @@ class Options(Strict):
     base_url: Address = ""
 
 
+def _service(options: Options) -> Service:
+    """The host, the key's header and the rate limit all depend on the plan."""
+    key = options.api_key
+    if options.pro:
+        host = "pro-api.coingecko.com"
+        headers = {"x-cg-pro-api-key": key}
+        per_minute = 250
+    elif key:
+        host = "api.coingecko.com"
+        headers = {"x-cg-demo-api-key": key}
+        per_minute = 30
+    else:
+        host = "api.coingecko.com"
+        headers = {}
+        per_minute = 5
+    url = options.base_url or f"https://{host}/api/v3"
+    return Service("CoinGecko", url, RateLimit(per_minute, seconds=60), headers=headers, key=key, advice=_ADVICE)
+
+
 class CoinGecko(ServiceToolkit):
     def __init__(self, options: Options) -> None:
         self._options = options
-        key, pro = options.api_key, options.pro
-        self._api = Service(
-            "CoinGecko",
-            options.base_url or f"https://{'pro-api' if pro else 'api'}.coingecko.com/api/v3",
-            Pace(250 if pro else 30 if key else 5, 60),
-            {f"x-cg-{'pro' if pro else 'demo'}-api-key": key} if key else {},
-            key,
-            _ADVICE,
-        )
+        self._api = _service(options)
         super().__init__(
             "coingecko",
             "Prices, market data and history of cryptocurrencies, from CoinGecko.",
             [
-                *(self.search, self.price, self.token_price, self.markets, self.coin),
-                *(self.history, self.candles, self.coins, self.global_market),
+                self.search,
+                self.price,
+                self.token_price,
+                self.markets,
+                self.coin,
+                self.history,
+                self.candles,
+                self.coins,
+                self.global_market,
             ],
             [self._api],
         )
@@ -62,9 +93,10 @@ class CoinGecko(ServiceToolkit):
     async def search(self, query: Annotated[str, Field(min_length=1)]) -> ToolResult:
         """Find a coin's id by its name or symbol."""
         reply = await self._api.get("/search", {"query": query})
-        note = ", ".join(str(each["id"]) for each in reply.body.get("categories", [])[:10])
+        categories = [str(category["id"]) for category in reply.body.get("categories", [])[:MAX_CATEGORIES]]
+        note = f"Matching categories: {', '.join(categories)}" if categories else ""
         rows = (pick(coin, "id", "name", "symbol", "market_cap_rank") for coin in reply.body["coins"])
-        return await table(reply, rows, note and f"Matching categories: {note}")
+        return await table(reply, rows, note)
 
     async def price(
         self, ids: Annotated[list[Coin], Field(min_length=1, max_length=250)], currency: Currency = "usd"
@@ -89,43 +121,29 @@ class CoinGecko(ServiceToolkit):
         page: Page = 1,
     ) -> ToolResult:
         """Rank coins by market cap or volume, with price changes from an hour to a year."""
-        periods = ("1h", "24h", "7d", "30d", "1y")
-        query = {"vs_currency": currency, "ids": ",".join(ids), "category": category, "order": order}
-        reply = await self._api.get(
-            "/coins/markets", query | {"per_page": limit, "page": page, "price_change_percentage": ",".join(periods)}
-        )
-        columns = {
-            f"price_{currency}": "current_price",
-            f"market_cap_{currency}": "market_cap",
-            f"volume_24h_{currency}": "total_volume",
-            f"all_time_high_{currency}": "ath",
-            **{f"change_{each}_percent": f"price_change_percentage_{each}_in_currency" for each in periods},
+        query = {
+            "vs_currency": currency,
+            "ids": ",".join(ids),
+            "category": category,
+            "order": order,
+            "per_page": limit,
+            "page": page,
+            "price_change_percentage": ",".join(_CHANGE_PERIODS),
         }
-        rows = [
-            pick(coin, "id", "symbol", "name", "market_cap_rank", **columns, circulating_supply="circulating_supply")
-            | {"updated": iso(coin.get("last_updated"))}
-            for coin in reply.body
-        ]
+        reply = await self._api.get("/coins/markets", query)
+        rows = [_market_row(coin, currency) for coin in reply.body]
+        note = ""
         if len(rows) == limit:
-            return await table(reply, rows, f"Page {page + 1} may have more.")
-        return await table(reply, rows, absent(ids, (coin["id"] for coin in reply.body), _FIND_ID) if page == 1 else "")
+            note = f"Page {page + 1} may have more."
+        elif page == 1:  # This is the only page, so an id that it lacks is unknown.
+            note = absent(ids, (coin["id"] for coin in reply.body), _FIND_ID)
+        return await table(reply, rows, note)
 
     async def coin(self, id: Coin, currency: Currency = "usd") -> ToolResult:
         """Describe one coin, with its categories, contracts, supply and market figures."""
         unwanted = dict.fromkeys(("localization", "tickers", "community_data", "developer_data"), False)
         reply = await self._api.get(f"/coins/{segment(id)}", unwanted)
-        money = {"price": "current_price", "market_cap": "market_cap", "volume_24h": "total_volume"}
-        money["all_time_high"] = "ath"
-        row = pick(
-            reply.body,
-            *("id", "symbol", "name", "categories"),
-            **{f"{column}_{currency}": f"market_data.{name}.{currency}" for column, name in money.items()},
-            **{name: f"market_data.{name}" for name in ("circulating_supply", "total_supply", "max_supply")},
-            homepage="links.homepage",
-            description="description.en",
-        )
-        contracts = (f"{name}:{address}" for name, address in (reply.body.get("platforms") or {}).items() if address)
-        return await table(reply, [row | {"contracts": ", ".join(contracts)}])
+        return await table(reply, [_coin_row(reply.body, currency)])
 
     async def history(
         self,
@@ -147,11 +165,12 @@ class CoinGecko(ServiceToolkit):
             query = {"vs_currency": currency, "from": first, "to": last or int(time())}
             reply = await self._api.get(f"{path}/range", query)
         else:
-            reply = await self._api.get(path, {"vs_currency": currency, "days": days or 30})
-        caps, volumes = dict(reply.body["market_caps"]), dict(reply.body["total_volumes"])
+            reply = await self._api.get(path, {"vs_currency": currency, "days": days or DEFAULT_DAYS})
+        caps = dict(reply.body["market_caps"])
+        volumes = dict(reply.body["total_volumes"])
         rows = (
             {
-                "time": iso(moment, 1000),
+                "time": iso(moment, MILLISECONDS),
                 f"price_{currency}": price,
                 f"market_cap_{currency}": caps.get(moment),
                 f"volume_24h_{currency}": volumes.get(moment),
@@ -162,13 +181,15 @@ class CoinGecko(ServiceToolkit):
 
     async def candles(self, id: Coin, days: int = 30, currency: Currency = "usd") -> ToolResult:
         """Get a coin's open, high, low and close over the last 1, 7, 14, 30, 90, 180 or 365 days."""
-        if days not in (1, 7, 14, 30, 90, 180, 365):
+        if days not in _CANDLE_WIDTHS:
             raise ToolError("days must be 1, 7, 14, 30, 90, 180 or 365.")
         reply = await self._api.get(f"/coins/{segment(id)}/ohlc", {"vs_currency": currency, "days": days})
         columns = [f"{name}_{currency}" for name in ("open", "high", "low", "close")]
-        rows = ({"close_time": iso(end, 1000), **dict(zip(columns, rest, strict=True))} for end, *rest in reply.body)
-        width = "30 minutes" if days == 1 else "4 hours" if days <= 30 else "4 days"
-        return await table(reply, rows, f"Each candle spans {width}.")
+        rows = []
+        for close_time, *prices in reply.body:
+            row: Row = dict(zip(columns, prices, strict=True))
+            rows.append({"close_time": iso(close_time, MILLISECONDS), **row})
+        return await table(reply, rows, f"Each candle spans {_CANDLE_WIDTHS[days]}.")
 
     async def coins(self) -> ToolResult:
         """List the id, symbol and name of every coin, as a very long table."""
@@ -182,7 +203,8 @@ class CoinGecko(ServiceToolkit):
         columns = {
             f"market_cap_{currency}": f"total_market_cap.{currency}",
             f"volume_24h_{currency}": f"total_volume.{currency}",
-            **{f"{coin}_share_percent": f"market_cap_percentage.{coin}" for coin in ("btc", "eth")},
+            "btc_share_percent": "market_cap_percentage.btc",
+            "eth_share_percent": "market_cap_percentage.eth",
         }
         row = pick(data, "active_cryptocurrencies", **columns) | {"updated": iso(data.get("updated_at"))}
         return await table(reply, [row])
@@ -203,6 +225,38 @@ class CoinGecko(ServiceToolkit):
         ]
         found = (str(row["id"]) for row in rows)
         return await table(reply, rows, absent(names, found, f"{remedy} Check the currency too."))
+
+
+def _market_row(coin: Any, currency: str) -> Row:
+    columns = {
+        f"price_{currency}": "current_price",
+        f"market_cap_{currency}": "market_cap",
+        f"volume_24h_{currency}": "total_volume",
+        f"all_time_high_{currency}": "ath",
+    }
+    for period in _CHANGE_PERIODS:
+        columns[f"change_{period}_percent"] = f"price_change_percentage_{period}_in_currency"
+    row = pick(coin, "id", "symbol", "name", "market_cap_rank", **columns, circulating_supply="circulating_supply")
+    row["updated"] = iso(coin.get("last_updated"))
+    return row
+
+
+def _coin_row(coin: Any, currency: str) -> Row:
+    columns = {
+        f"price_{currency}": f"market_data.current_price.{currency}",
+        f"market_cap_{currency}": f"market_data.market_cap.{currency}",
+        f"volume_24h_{currency}": f"market_data.total_volume.{currency}",
+        f"all_time_high_{currency}": f"market_data.ath.{currency}",
+        "circulating_supply": "market_data.circulating_supply",
+        "total_supply": "market_data.total_supply",
+        "max_supply": "market_data.max_supply",
+        "homepage": "links.homepage",
+        "description": "description.en",
+    }
+    row = pick(coin, "id", "symbol", "name", "categories", **columns)
+    addresses = coin.get("platforms") or {}
+    row["contracts"] = ", ".join(f"{platform}:{address}" for platform, address in addresses.items() if address)
+    return row
 
 
 def toolkit(config: ToolkitConfig) -> Toolkit:

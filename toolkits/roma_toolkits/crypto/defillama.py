@@ -1,22 +1,23 @@
 """The `defillama` toolkit: value locked, fees and yields of DeFi protocols."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 from pydantic import Field
 
 from roma_engine import Strict, Toolkit, ToolkitConfig, ToolResult
-from roma_toolkits.http.client import Address, Key, Pace, Service, ServiceToolkit, environment, segment
-from roma_toolkits.http.rows import Moment, Row, absent, iso, numbers, pick, span, table
+from roma_toolkits.http.client import Address, Advice, Key, RateLimit, Service, ServiceToolkit, environment, segment
+from roma_toolkits.http.rows import MILLISECONDS, Moment, Row, absent, iso, numbers, pick, span, table
 
 Slug = Annotated[str, Field(description="A protocol's slug, such as aave-v3.")]
 Measure = Literal["fees", "revenue", "holders_revenue"]
 
+MAX_PARTS_SHOWN = 20
 _MEASURES = {"fees": "dailyFees", "revenue": "dailyRevenue", "holders_revenue": "dailyHoldersRevenue"}
 _FIND = "Check the name: protocols, chains and pools list the valid ones."
 _BAD_KEY = "The operator must check DEFILLAMA_API_KEY and its plan."
-_ADVICE: dict[int | str, str] = {400: _FIND, 404: _FIND, 401: _BAD_KEY, 402: _BAD_KEY, 403: _BAD_KEY}
+_ADVICE: Advice = {400: _FIND, 404: _FIND, 401: _BAD_KEY, 402: _BAD_KEY, 403: _BAD_KEY}
 _YIELD = {"tvl_usd": "tvlUsd", "apy_percent": "apy", "apy_base_percent": "apyBase", "apy_reward_percent": "apyReward"}
 _TOTALS = {"last_24h_usd": "total24h", "last_7d_usd": "total7d", "all_time_usd": "totalAllTime"}
 
@@ -31,31 +32,41 @@ class Options(Strict):
 
 class DefiLlama(ServiceToolkit):
     def __init__(self, options: Options) -> None:
-        key, pace = options.api_key, Pace(5, 1)
-
+        key = options.api_key
+        rate_limit = RateLimit(5, seconds=1)
+        # With a key, every API is served from one host, with the key in the path.
         pro_url = f"{options.pro_url or 'https://pro-api.llama.fi'}/{quote(key, safe='')}"
 
         def service(url: str) -> Service:
-            return Service("DefiLlama", url, pace, key=key, advice=_ADVICE)
+            return Service("DefiLlama", url, rate_limit, key=key, advice=_ADVICE)
 
-        def default(name: str) -> str:
+        def default_url(name: str) -> str:
             return f"{pro_url}/{name}" if key else f"https://{name}.llama.fi"
 
-        self._api = service(options.base_url or default("api"))
-        self._yields = service(options.yields_url or default("yields"))
-        self._coins = service(options.coins_url or default("coins"))
+        self._api = service(options.base_url or default_url("api"))
+        self._yields = service(options.yields_url or default_url("yields"))
+        self._coins = service(options.coins_url or default_url("coins"))
         self._pro = service(pro_url)
-        super().__init__(
-            "defillama",
-            "Value locked (TVL), fees, yields and token prices in DeFi, from DefiLlama."
-            + ("" if key else " Borrow rates, perpetuals, chain assets and liquidity need DEFILLAMA_API_KEY."),
-            [
-                *(self.protocols, self.tvl, self.tvl_history, self.chains, self.chain_history, self.fees),
-                *(self.fees_history, self.chain_fees, self.pools, self.pool_history, self.prices),
-                *((self.borrow_rates, self.perpetuals, self.chain_assets, self.liquidity) if key else ()),
-            ],
-            [self._api, self._yields, self._coins, self._pro],
-        )
+
+        description = "Value locked (TVL), fees, yields and token prices in DeFi, from DefiLlama."
+        functions: list[Callable[..., Awaitable[ToolResult]]] = [
+            self.protocols,
+            self.tvl,
+            self.tvl_history,
+            self.chains,
+            self.chain_history,
+            self.fees,
+            self.fees_history,
+            self.chain_fees,
+            self.pools,
+            self.pool_history,
+            self.prices,
+        ]
+        if key:
+            functions += [self.borrow_rates, self.perpetuals, self.chain_assets, self.liquidity]
+        else:
+            description += " Borrow rates, perpetuals, chain assets and liquidity need DEFILLAMA_API_KEY."
+        super().__init__("defillama", description, functions, [self._api, self._yields, self._coins, self._pro])
 
     async def protocols(self, name: str = "", category: str = "", chain: str = "") -> ToolResult:
         """List protocols with their slugs, largest TVL first.
@@ -66,7 +77,7 @@ class DefiLlama(ServiceToolkit):
         columns = {"tvl_usd": "tvl", "change_1d_percent": "change_1d", "change_7d_percent": "change_7d"}
         rows = (
             pick(each, "slug", "name", "symbol", "category", **columns, market_cap_usd="mcap", chains="chains")
-            for each in _matching(_largest(reply.body, "tvl"), category=category, chains=chain)
+            for each in _matching(_largest_first(reply.body, "tvl"), category=category, chains=chain)
             if name.lower() in f"{each.get('name')} {each.get('slug')}".lower()
         )
         return await table(reply, rows)
@@ -81,16 +92,14 @@ class DefiLlama(ServiceToolkit):
         period = span(start, end)
         reply = await self._api.get(f"/protocol/{segment(protocol)}")
         rows = ({"time": iso(each["date"]), "tvl_usd": each.get("totalLiquidityUSD")} for each in reply.body["tvl"])
-        parts = sorted((reply.body.get("currentChainTvls") or {}).items(), key=lambda part: -(part[1] or 0))
-        split = ", ".join(f"{name} {value or 0:.0f}" for name, value in parts[:20])
-        note = f"Largest parts now, in USD (borrowed, staking and pool2 are not TVL): {split}"
-        return await table(reply, _within(rows, period), split and note)
+        note = _split_note(reply.body.get("currentChainTvls") or {})
+        return await table(reply, _within(rows, period), note)
 
     async def chains(self) -> ToolResult:
         """List chains, largest TVL first."""
         reply = await self._api.get("/v2/chains")
         columns = {"tvl_usd": "tvl", "token": "tokenSymbol", "coingecko_id": "gecko_id"}
-        return await table(reply, (pick(each, "name", **columns) for each in _largest(reply.body, "tvl")))
+        return await table(reply, (pick(each, "name", **columns) for each in _largest_first(reply.body, "tvl")))
 
     async def chain_history(self, chain: str, start: Moment = "", end: Moment = "") -> ToolResult:
         """Get a chain's daily TVL, without liquid staking and double counting."""
@@ -118,12 +127,12 @@ class DefiLlama(ServiceToolkit):
         """Rank the protocols on a chain by fees or revenue."""
         query = {"dataType": _MEASURES[measure], "excludeTotalDataChart": True, "excludeTotalDataChartBreakdown": True}
         reply = await self._api.get(f"/overview/fees/{segment(chain)}", query)
-        totals = ", ".join(
-            f"{name} {total}" for name, total in pick(reply.body, **_TOTALS).items() if total is not None
-        )
-        protocols = _largest(reply.body["protocols"], "total24h")
+        totals = pick(reply.body, **_TOTALS)
+        known = [f"{name} {total}" for name, total in totals.items() if total is not None]
+        note = f"Total {measure} on {chain}: {', '.join(known)}" if known else ""
+        protocols = _largest_first(reply.body["protocols"], "total24h")
         rows = (pick(each, "name", "slug", "category", **_TOTALS) for each in protocols)
-        return await table(reply, rows, totals and f"Total {measure} on {chain}: {totals}")
+        return await table(reply, rows, note)
 
     async def pools(
         self, chain: str = "", project: str = "", symbol: str = "", min_tvl_usd: float = 0, stablecoins: bool = False
@@ -133,11 +142,11 @@ class DefiLlama(ServiceToolkit):
         `symbol` matches any part of a pool's symbol. `stablecoins` keeps only pools of stablecoins.
         """
         reply = await self._yields.get("/pools")
-        rows = (
-            pick(each, "pool", "chain", "project", "symbol", "stablecoin", **_YIELD)
-            for each in _pools(reply.body, chain, project, symbol)
-            if (each.get("tvlUsd") or 0) >= min_tvl_usd and (each.get("stablecoin") or not stablecoins)
-        )
+        pools = _pools(reply.body, chain, project, symbol)
+        pools = (pool for pool in pools if (pool.get("tvlUsd") or 0) >= min_tvl_usd)
+        if stablecoins:
+            pools = (pool for pool in pools if pool.get("stablecoin"))
+        rows = (pick(pool, "pool", "chain", "project", "symbol", "stablecoin", **_YIELD) for pool in pools)
         return await table(reply, rows)
 
     async def pool_history(self, pool: str, start: Moment = "", end: Moment = "") -> ToolResult:
@@ -174,13 +183,8 @@ class DefiLlama(ServiceToolkit):
     async def perpetuals(self, asset: str = "", marketplace: str = "") -> ToolResult:
         """List funding rates and open interest of perpetual futures, in each marketplace's own units."""
         reply = await self._pro.get("/yields/perps")
-        rows = (
-            pick(each, "marketplace", "market", asset="baseAsset")
-            | numbers(each, funding_rate="fundingRate", open_interest="openInterest", index_price="indexPrice")
-            | {"time": iso(each.get("timestamp")), "previous_funding": iso(each.get("fundingTimePrevious"), 1000)}
-            for each in _matching(reply.body["data"], baseAsset=asset, marketplace=marketplace)
-        )
-        return await table(reply, rows)
+        markets = _matching(reply.body["data"], baseAsset=asset, marketplace=marketplace)
+        return await table(reply, map(_perpetual_row, markets))
 
     async def chain_assets(self) -> ToolResult:
         """List the value of the assets on each chain, by origin."""
@@ -189,7 +193,7 @@ class DefiLlama(ServiceToolkit):
         rows = (
             {"chain": name, **numbers(each, **columns, third_party_usd="thirdParty.total")}
             for name, each in reply.body.items()
-            if isinstance(each, dict)  # a timestamp sits among the chains
+            if isinstance(each, dict)  # A timestamp sits among the chains.
         )
         return await table(reply, rows)
 
@@ -199,27 +203,54 @@ class DefiLlama(ServiceToolkit):
         return ToolResult(text=reply.text, data=reply.body, sources=[reply.source])
 
 
-def _largest(items: list[Any], name: str) -> list[Any]:
+def _split_note(tvl_by_part: dict[str, float | None]) -> str:
+    if not tvl_by_part:
+        return ""
+    amounts = {name: value or 0 for name, value in tvl_by_part.items()}
+    largest = sorted(amounts, key=lambda name: amounts[name], reverse=True)[:MAX_PARTS_SHOWN]
+    split = ", ".join(f"{name} {amounts[name]:.0f}" for name in largest)
+    return f"Largest parts now, in USD (borrowed, staking and pool2 are not TVL): {split}"
+
+
+def _perpetual_row(market: Any) -> Row:
+    return {
+        **pick(market, "marketplace", "market", asset="baseAsset"),
+        **numbers(market, funding_rate="fundingRate", open_interest="openInterest", index_price="indexPrice"),
+        "time": iso(market.get("timestamp")),
+        "previous_funding": iso(market.get("fundingTimePrevious"), MILLISECONDS),
+    }
+
+
+def _largest_first(items: list[Any], name: str) -> list[Any]:
     return sorted(items, key=lambda item: item.get(name) or 0, reverse=True)
 
 
 def _matching(items: Iterable[Any], **wanted: str) -> Iterator[Any]:
-    """Items whose fields equal, or list, each value that is given, in any case."""
+    """The items that have each wanted value in the field of that name. An empty value matches every item."""
+    for item in items:
+        if all(_holds(item.get(name), text) for name, text in wanted.items() if text):
+            yield item
 
-    def holds(value: Any, text: str) -> bool:
-        return text.strip().lower() in (str(each).lower() for each in (value if isinstance(value, list) else [value]))
 
-    return (item for item in items if all(holds(item.get(name), text) for name, text in wanted.items() if text))
+def _holds(value: Any, text: str) -> bool:
+    """Whether the value is the text, or is a list with the text in it. Case is ignored."""
+    values = value if isinstance(value, list) else [value]
+    return text.strip().lower() in [str(each).lower() for each in values]
 
 
 def _pools(body: Any, chain: str, project: str, symbol: str) -> Iterator[Any]:
-    pools = _matching(_largest(body["data"], "tvlUsd"), chain=chain, project=project)
+    pools = _matching(_largest_first(body["data"], "tvlUsd"), chain=chain, project=project)
     return (pool for pool in pools if symbol.upper() in (pool.get("symbol") or "").upper())
 
 
 def _within(rows: Iterable[Row], period: tuple[int | None, int | None]) -> Iterator[Row]:
-    first, last = map(iso, period)
-    return (row for row in rows if (not first or row["time"] >= first) and (not last or row["time"] <= last))
+    first, last = map(iso, period)  # ISO times in UTC sort as text.
+    for row in rows:
+        if first and row["time"] < first:
+            continue
+        if last and row["time"] > last:
+            continue
+        yield row
 
 
 def toolkit(config: ToolkitConfig) -> Toolkit:

@@ -7,10 +7,7 @@ import re
 import zlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from email.utils import parsedate_to_datetime
-from time import time
 from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import quote, urlsplit
 
@@ -18,29 +15,41 @@ from anyio import Lock, current_time, fail_after, sleep, to_thread
 from pydantic import AfterValidator, Field
 
 from roma_engine import Source, Tool, ToolContext, ToolError, Toolkit, ToolResult
+from roma_engine.support.retry_after import seconds_to_wait
 
 if TYPE_CHECKING:
     import httpx
 
-TIMEOUT_SECONDS = 45.0  # for a whole exchange, so that a reply which trickles in ends too
-MAX_WAIT_SECONDS = 65.0  # outlasts a limit by the minute; a longer wait is reported instead
-MAX_BYTES = 64_000_000  # DefiLlama sends whole lists, unpaged
+TIMEOUT_SECONDS = 45.0  # For a whole exchange, so that a reply which trickles in ends too.
+CONNECT_SECONDS = 10
+MAX_WAIT_SECONDS = 65.0  # Enough to wait out a per-minute rate limit. A longer wait is reported instead.
+MAX_BYTES = 64_000_000  # DefiLlama sends whole lists, unpaged.
+QUOTED_CHARACTERS = 300  # Of a service's own error message.
 ATTEMPTS = 3
 TRANSIENT = {408, 429, 500, 502, 503, 504}
+SLOW_DOWN = {418, 429, 503}  # 418 is Binance's ban for too many requests.
 USER_AGENT = "roma-mcp/0.1"
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32  # Has zlib tell the two apart by their header.
+
+Advice = Mapping[int | str, str]
+"""The remedy for an error, by its status or by a text in its body. The first that matches is given."""
 
 
 def _key(text: str) -> str:
-    if not re.fullmatch(r"[!-~]*", text := text.strip()):
+    key = text.strip()
+    if not re.fullmatch(r"[!-~]*", key):
         raise ValueError("a key has no spaces or non-ASCII characters; copy it again")
-    return text
+    return key
 
 
 def _address(text: str) -> str:
-    parts = urlsplit(text := text.strip())
-    if text and (parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.port == 0):
+    address = text.strip()
+    if not address:
+        return ""
+    parts = urlsplit(address)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.port == 0:
         raise ValueError("give an address such as https://example.org, with no query")
-    return text.rstrip("/")
+    return address.rstrip("/")
 
 
 Key = Annotated[str, AfterValidator(_key)]
@@ -62,17 +71,21 @@ def segment(text: str) -> str:
 async def download(response: "httpx.Response", name: str, limit: int) -> bytes:
     """The body, inflated here because httpx would inflate a small download without bound."""
     encoding = response.headers.get("content-encoding", "").strip().lower()
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if encoding in ("gzip", "x-gzip", "deflate") else None
+    inflater = zlib.decompressobj(_GZIP_OR_ZLIB) if encoding in ("gzip", "x-gzip", "deflate") else None
     if encoding in ("br", "zstd") or "," in encoding:
         raise ToolError(f"{name} sent a compression that was not asked for ({encoding[:40]}).")
     too_large = ToolError(f"The reply from {name} is larger than {limit / 1e6:g} MB. Ask for something smaller.")
     if int(response.headers.get("content-length", 0)) > limit:
         raise too_large
-    body, received = bytearray(), 0
+    body = bytearray()
+    received = 0
     try:
         async for chunk in response.aiter_raw():
             received += len(chunk)
-            body += inflater.decompress(chunk, limit + 1 - len(body)) if inflater else chunk
+            if inflater:
+                body += inflater.decompress(chunk, max_length=limit + 1 - len(body))
+            else:
+                body += chunk
             if max(received, len(body)) > limit:
                 raise too_large
     except zlib.error:
@@ -82,18 +95,23 @@ async def download(response: "httpx.Response", name: str, limit: int) -> bytes:
     return bytes(body)
 
 
-class Pace:
-    """At most `units` of weight start in any `seconds`, in order of arrival."""
+class RateLimit:
+    """A sliding window: requests with a total weight of at most `units` start in any `seconds`, in order of arrival."""
 
     def __init__(self, units: int, seconds: float) -> None:
-        self._units, self._seconds = units, seconds
+        self._units = units
+        self._seconds = seconds
         self._starts: deque[float] = deque(maxlen=units)
+        """The start time of each of the latest units."""
 
     def earliest(self, weight: int) -> float:
+        """When a request of this weight may start."""
         excess = len(self._starts) + weight - self._units
-        return self._starts[excess - 1] + self._seconds if excess > 0 else 0.0
+        if excess <= 0:
+            return 0.0
+        return self._starts[excess - 1] + self._seconds
 
-    def book(self, start: float, weight: int) -> None:
+    def reserve(self, start: float, weight: int) -> None:
         self._starts.extend([start] * weight)
 
 
@@ -108,19 +126,22 @@ class Reply:
     source: Source
 
 
+class _Unreachable(Exception):
+    """The connection failed, and another try may succeed."""
+
+
 @dataclass(eq=False)
 class Service:
     """One JSON API that is only read, so that any request may be repeated."""
 
     name: str
     base_url: str
-    pace: Pace
+    rate_limit: RateLimit
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     key: str = field(default="", repr=False)
-    advice: Mapping[int | str, str] = field(default_factory=dict)
-    """The remedy for an error, by a text in its body or by its status. The first that matches is given."""
+    advice: Advice = field(default_factory=dict)
     status_of: Callable[[Reply], int] = lambda reply: reply.status
-    """The status that a reply amounts to, for services whose own misleads."""
+    """Corrects the status, for a service that reports some errors under a misleading one."""
 
     def __post_init__(self) -> None:
         keys = (self.key, quote(self.key, safe=""), urlsplit(self.base_url).password)
@@ -130,47 +151,43 @@ class Service:
         self._paused_until = 0.0
 
     async def get(
-        self, path: str, query: Mapping[str, Any] = {}, *, weight: int = 1, pace: Pace | None = None
+        self, path: str, query: Mapping[str, Any] = {}, *, weight: int = 1, extra_limit: RateLimit | None = None
     ) -> Reply:
-        """Parameters that are None or empty are left out. `pace` is a further limit on this path."""
+        """Parameters that are None or empty are left out. `extra_limit` applies beside the service's own."""
         params = {name: value for name, value in query.items() if value not in (None, "")}
-        return await self._request("GET", path, weight, [self.pace, pace] if pace else [self.pace], params=params)
+        limits = [self.rate_limit]
+        if extra_limit:
+            limits.append(extra_limit)
+        return await self._request("GET", path, weight, limits, params=params)
 
     async def post(self, path: str, body: Mapping[str, Any]) -> Reply:
-        return await self._request("POST", path, 1, [self.pace], json={k: v for k, v in body.items() if v})
+        """Fields that are empty are left out."""
+        fields = {name: value for name, value in body.items() if value}
+        return await self._request("POST", path, 1, [self.rate_limit], json=fields)
 
     async def aclose(self) -> None:
-        if client := self._client:
+        client = self._client
+        if client:
             self._client = None
             await client.aclose()
             logging.getLogger("httpx").removeFilter(self._redact_record)
 
-    async def _request(self, method: str, path: str, weight: int, paces: list[Pace], **content: Any) -> Reply:
-        async with self._opening:
-            client = self._client = self._client or await to_thread.run_sync(self._open)
-        import httpx
-
+    async def _request(self, method: str, path: str, weight: int, limits: list[RateLimit], **content: Any) -> Reply:
+        client = await self._shared_client()
         for attempt in range(ATTEMPTS):
-            await self._wait_turn(paces, weight)
+            await self._wait_turn(limits, weight)
             delay = 2.0**attempt
             try:
                 reply = await self._exchange(client, method, path, content)
-            except (TimeoutError, httpx.ReadTimeout):
-                raise ToolError(f"{self.name} did not answer in {TIMEOUT_SECONDS:g} s. Try again later.") from None
-            except (httpx.InvalidURL, UnicodeError) as error:
-                raise ToolError(f"These arguments do not make a URL: {self._redact(str(error))}") from None
-            except httpx.HTTPError as error:
-                host, cause = urlsplit(self.base_url).hostname, self._redact(str(error)) or type(error).__name__
-                problem = f"Cannot reach {self.name} at {host}: {cause}. Check the network and the address."
+            except _Unreachable as error:
+                problem = str(error)
             else:
                 status = self.status_of(reply)
                 if status == 200 and reply.body is not None:
                     return reply
                 problem = self._explain(reply, status)
-                if status in (418, 429, 503):
-                    # Every caller holds back, since ignoring a limit can bring a ban.
-                    delay = _retry_after(reply.headers.get("retry-after", "")) or delay
-                    self._paused_until = max(self._paused_until, current_time() + delay)
+                if status in SLOW_DOWN:
+                    delay = self._pause(reply, delay)
                 if delay > MAX_WAIT_SECONDS:
                     raise ToolError(f"{problem} Try again in {delay:.0f} s.")
                 if status not in TRANSIENT:
@@ -179,49 +196,81 @@ class Service:
                 await sleep(delay)
         raise ToolError(problem)
 
+    def _pause(self, reply: Reply, default_seconds: float) -> float:
+        """Hold back every caller, since ignoring a rate limit can bring a ban. Returns for how long."""
+        seconds = seconds_to_wait(reply.headers.get("retry-after", "")) or default_seconds
+        self._paused_until = max(self._paused_until, current_time() + seconds)
+        return seconds
+
+    async def _shared_client(self) -> "httpx.AsyncClient":
+        async with self._opening:
+            if self._client is None:
+                self._client = await to_thread.run_sync(self._open)  # Importing httpx and loading certificates block.
+            return self._client
+
     def _open(self) -> "httpx.AsyncClient":
         import httpx
 
         headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "gzip", **self.headers}
         try:
             # Redirects stay unfollowed: they would carry the key to another host.
-            client = httpx.AsyncClient(headers=headers, timeout=httpx.Timeout(TIMEOUT_SECONDS, connect=10))
+            client = httpx.AsyncClient(headers=headers, timeout=httpx.Timeout(TIMEOUT_SECONDS, connect=CONNECT_SECONDS))
         except (ImportError, OSError, ValueError) as error:
             raise ToolError(f"Check the proxy and certificate variables: {type(error).__name__}.") from None
         logging.getLogger("httpx").addFilter(self._redact_record)
         return client
 
-    async def _wait_turn(self, paces: list[Pace], weight: int) -> None:
+    async def _wait_turn(self, limits: list[RateLimit], weight: int) -> None:
         while True:
             now = current_time()
-            start = max(now, self._paused_until, *(pace.earliest(weight) for pace in paces))
+            start = max(now, self._paused_until, *(limit.earliest(weight) for limit in limits))
             if start - now > MAX_WAIT_SECONDS:
                 raise ToolError(f"The rate limit of {self.name} is used up. Try again in {start - now:.0f} s.")
-            for pace in paces:
-                pace.book(start, weight)
+            for limit in limits:
+                limit.reserve(start, weight)
             await sleep(start - now)
-            if self._paused_until <= start:
+            if self._paused_until <= start:  # Otherwise the service asked for a pause meanwhile.
                 return
 
     async def _exchange(self, client: "httpx.AsyncClient", method: str, path: str, content: dict[str, Any]) -> Reply:
-        with fail_after(TIMEOUT_SECONDS):
-            async with client.stream(method, self.base_url + path, **content) as response:
-                text = (await download(response, self.name, MAX_BYTES)).decode("utf-8-sig", "replace")
-        source = Source(title=self.name, uri=self._redact(str(response.url.copy_with(userinfo=b""))))
-        return Reply(response.status_code, response.headers, text, await to_thread.run_sync(_parse, text), source)
+        import httpx
+
+        try:
+            with fail_after(TIMEOUT_SECONDS):
+                async with client.stream(method, self.base_url + path, **content) as response:
+                    body = await download(response, self.name, MAX_BYTES)
+        except (TimeoutError, httpx.ReadTimeout):
+            raise ToolError(f"{self.name} did not answer in {TIMEOUT_SECONDS:g} s. Try again later.") from None
+        except (httpx.InvalidURL, UnicodeError) as error:
+            raise ToolError(f"These arguments do not make a URL: {self._redact(str(error))}") from None
+        except httpx.HTTPError as error:
+            host = urlsplit(self.base_url).hostname
+            cause = self._redact(str(error)) or type(error).__name__
+            problem = f"Cannot reach {self.name} at {host}: {cause}. Check the network and the address."
+            raise _Unreachable(problem) from None
+        text = body.decode("utf-8-sig", "replace")
+        parsed = await to_thread.run_sync(_parse, text)
+        address = self._redact(str(response.url.copy_with(userinfo=b"")))
+        return Reply(response.status_code, response.headers, text, parsed, Source(title=self.name, uri=address))
 
     def _explain(self, reply: Reply, status: int) -> str:
         if status == 200:
             return f"{self.name} did not answer with JSON. Check its address, and any proxy on the way."
-        said = _message(reply.body) or ("" if reply.text.lstrip().startswith("<") else reply.text)
-        said = " ".join(self._redact(said).split())[:300].rstrip(".")
-        remedies = (
-            remedy
-            for sign, remedy in self.advice.items()
-            if sign == status or (isinstance(sign, str) and sign in reply.text)
-        )
-        remedy = next(remedies, "Try again later." if status in TRANSIENT else "")
-        return f"{self.name} answered {reply.status}{': ' if said else ''}{said}. {remedy}".strip()
+        message = _message(reply.body)
+        is_html = reply.text.lstrip().startswith("<")
+        if not message and not is_html:
+            message = reply.text
+        message = " ".join(self._redact(message).split())[:QUOTED_CHARACTERS].rstrip(".")
+        answered = f"{self.name} answered {reply.status}"
+        if message:
+            answered += f": {message}"
+        return f"{answered}. {self._remedy(reply, status)}".strip()
+
+    def _remedy(self, reply: Reply, status: int) -> str:
+        for sign, remedy in self.advice.items():
+            if sign == status or (isinstance(sign, str) and sign in reply.text):
+                return remedy
+        return "Try again later." if status in TRANSIENT else ""
 
     def _redact(self, text: str) -> str:
         for secret in self.secrets:
@@ -229,7 +278,9 @@ class Service:
         return text
 
     def _redact_record(self, record: logging.LogRecord) -> bool:
-        record.msg, record.args = self._redact(record.getMessage()), ()
+        """A logging filter. httpx logs each request's address, which may hold the key."""
+        record.msg = self._redact(record.getMessage())
+        record.args = ()
         return True
 
 
@@ -242,18 +293,14 @@ def _parse(text: str) -> Any:
 
 def _message(body: Any) -> str:
     """The words of an error, under any of the names and nestings that the services use."""
-    if not isinstance(body, dict):
-        return body if isinstance(body, str) else ""
-    names = ("error_message", "message", "msg", "info", "error", "status")
-    return next(filter(None, (_message(body.get(name)) for name in names)), "")
-
-
-def _retry_after(header: str) -> float:
-    if re.fullmatch(r"\d{1,9}(\.\d+)?", header):
-        return float(header)
-    with suppress(ValueError):
-        return max(0.0, parsedate_to_datetime(header).timestamp() - time())
-    return 0.0
+    if isinstance(body, str):
+        return body
+    if isinstance(body, dict):
+        for name in ("error_message", "message", "msg", "info", "error", "status"):
+            message = _message(body.get(name))
+            if message:
+                return message
+    return ""
 
 
 class ServiceToolkit(Toolkit):
@@ -268,10 +315,13 @@ class ServiceToolkit(Toolkit):
         kinds: tuple[str, ...] = ("search", "code"),
     ) -> None:
         super().__init__(name, description, secrets={secret for each in services for secret in each.secrets})
-        self._functions, self._services, self._kinds = functions, services, kinds
+        self._functions = functions
+        self._services = services
+        self._kinds = kinds
 
     async def tools(self) -> Sequence[Tool]:
-        self._tools = self._tools or [self._checked(Tool.of(each, kinds=self._kinds)) for each in self._functions]
+        if not self._tools:
+            self._tools = [self._checked(Tool.of(function, kinds=self._kinds)) for function in self._functions]
         return self._tools
 
     async def aclose(self) -> None:
@@ -279,6 +329,8 @@ class ServiceToolkit(Toolkit):
             await service.aclose()
 
     def _checked(self, tool: Tool) -> Tool:
+        """The tool, with the errors that an unexpected reply causes in its code turned into a ToolError."""
+
         async def call(arguments: dict[str, Any], context: ToolContext) -> ToolResult:
             try:
                 return await tool.call(arguments, context)

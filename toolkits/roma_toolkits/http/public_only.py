@@ -3,14 +3,14 @@
 import socket
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 import anyio
 import httpx
 
 from roma_engine import ToolError
 
-MAX_ADDRESSES = 4  # of one host, tried in turn
+MAX_ADDRESSES = 4  # Of one host, tried in turn.
 
 _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
@@ -21,12 +21,18 @@ _SPECIAL = [ip_network(text) for text in ("192.0.0.0/24", "168.63.129.16/32", "2
 def is_public(address: IPv4Address | IPv6Address) -> bool:
     """An IPv6 address that wraps an IPv4 address is judged by the one inside."""
     if isinstance(address, IPv6Address):
-        inner = IPv4Address(address.packed[-4:]) if address in _NAT64 else address.ipv4_mapped or address.sixtofour
+        inner = _wrapped_ipv4(address)
         if inner is not None:
             return is_public(inner)
         if address not in _GLOBAL_UNICAST:
             return False
     return address.is_global and not address.is_multicast and not any(address in network for network in _SPECIAL)
+
+
+def _wrapped_ipv4(address: IPv6Address) -> IPv4Address | None:
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour
 
 
 class Guard(httpx.AsyncBaseTransport):
@@ -67,14 +73,16 @@ async def _resolve(host: str) -> list[IPv4Address | IPv6Address]:
     with suppress(ValueError):
         return [ip_address(host)]
     with suppress(OSError):
-        return [IPv4Address(socket.inet_aton(host.rstrip(".")))]  # such as 0x7f.1 and 2130706433
+        return [IPv4Address(socket.inet_aton(host.rstrip(".")))]  # Old spellings, such as 0x7f.1 and 2130706433.
     try:
         found = await anyio.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         found = []
     if not found:
         raise ToolError(f"Cannot find the host {host}. Check the spelling of the URL.")
-    # The families alternate, since a machine may have a route for only one of them.
-    addresses = list(dict.fromkeys(ip_address(entry[4][0]) for entry in found))
-    families = ([each for each in addresses if each.version == version] for version in (4, 6))
-    return [each for pair in zip_longest(*families) for each in pair if each is not None]
+    addresses = dict.fromkeys(ip_address(socket_address[0]) for *_, socket_address in found)
+    # IPv4 and IPv6 alternate, since a machine may have a route for only one of them.
+    ipv4 = [address for address in addresses if address.version == 4]
+    ipv6 = [address for address in addresses if address.version == 6]
+    alternating = chain.from_iterable(zip_longest(ipv4, ipv6))
+    return [address for address in alternating if address is not None]

@@ -5,7 +5,7 @@ import hashlib
 import json
 import mimetypes
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -13,22 +13,29 @@ from typing import Any
 from mcp import types
 
 from roma_engine import Source, ToolContext, ToolResult
+from roma_engine.support.json_values import scalars, unescape
 
 MAX_ADDRESSES = 20  # A page's every link is not evidence, and would drown the sources that are.
+MAX_MATCHES = 10 * MAX_ADDRESSES  # How far to look for that many different ones.
+MAX_VALUES_COMPARED = 50
+
+# Parentheses belong to an address only in pairs, as in Wikipedia's.
 _ADDRESS = re.compile(r"https?://(?:[^\s<>\"'`\\()\[\]{}|]|\([^\s()<>\"]{0,200}\)){1,2000}")
-_ESCAPE = re.compile(r"\\{1,4}(?:/|u(?![dD][89a-fA-F])([0-9a-fA-F]{4}))")  # JSON's, but for halves of characters.
-_VISIBLE = {"image/png": ".png", "image/jpeg": ".jpg", "image/gif": ".gif", "image/webp": ".webp"}
+_IMAGE_SUFFIXES = {"image/png": ".png", "image/jpeg": ".jpg", "image/gif": ".gif", "image/webp": ".webp"}
+"""The images that a model can be shown."""
 
 Block = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
 
 
 def folder_of(server: str) -> str:
+    """The workspace folder for a server's files."""
     return re.sub(r"[^\w-]", "_", server)[:60] or "server"
 
 
 async def convert(
     server: str, blocks: Sequence[Block], context: ToolContext, data: Any = None, is_error: bool = False
 ) -> ToolResult:
+    """`data` is the structured content, if the server sent any."""
     result = ToolResult(text="", is_error=is_error)
     parts: list[str] = []
     has_files = False
@@ -47,49 +54,55 @@ async def convert(
             parts.append(await _save(server, encoded, item.mime_type or "application/octet-stream", context, result))
     result.text = "\n".join(parts)
     result.data = _as_json(result.text) if data is None else data
-    if data is not None and not has_files and not (parts and _is_told(data, result.text)):
-        result.text = "\n".join([*parts, json.dumps(data, ensure_ascii=False)])
-    plain = _ESCAPE.sub(lambda match: chr(int(match[1], 16)) if match[1] else "/", result.text)
-    addresses = (match[0].rstrip(".,;:!?*") for match in _ADDRESS.finditer(plain))
-    found = list(dict.fromkeys(islice(addresses, 10 * MAX_ADDRESSES)))[:MAX_ADDRESSES]
-    sources: dict[str, Source] = {}
-    for source in [*result.sources, *(Source(uri=address) for address in found)]:
-        sources.setdefault(source.uri, source)
-    result.sources = [] if is_error else [source for source in sources.values() if not source.uri.startswith("data:")]
+    if data is not None and not has_files:
+        is_repeated = bool(parts) and _repeats(result.text, data)
+        if not is_repeated:
+            result.text = "\n".join([*parts, json.dumps(data, ensure_ascii=False)])
+    result.sources = [] if is_error else _sources(result.sources, result.text)
     return result
 
 
+def _sources(resources: list[Source], text: str) -> list[Source]:
+    """The resources, and then the first web addresses in the text, each once."""
+    by_uri: dict[str, Source] = {}
+    for source in resources:
+        if not source.uri.startswith("data:"):
+            by_uri.setdefault(source.uri, source)
+    matches = islice(_ADDRESS.finditer(unescape(text)), MAX_MATCHES)
+    addresses = dict.fromkeys(match[0].rstrip(".,;:!?*") for match in matches)
+    for address in islice(addresses, MAX_ADDRESSES):
+        by_uri.setdefault(address, Source(uri=address))
+    return list(by_uri.values())
+
+
 async def _save(server: str, encoded: str, mime_type: str, context: ToolContext, result: ToolResult) -> str:
+    """Save binary content in the workspace, and return the line that stands for it in the text."""
     try:
-        content = base64.b64decode(encoded + "==")
+        content = base64.b64decode(encoded + "==")  # Some servers leave the padding out; too much does no harm.
     except ValueError:
         return f"[{mime_type} content that is not valid base64]"
     kind = mime_type.partition(";")[0].strip().lower()
-    suffix = _VISIBLE.get(kind) or mimetypes.guess_extension(kind, strict=False) or ".bin"
-    name = await context.write(f"{folder_of(server)}/{hashlib.sha256(content).hexdigest()[:12]}{suffix}", content)
-    if kind in _VISIBLE:
+    suffix = _IMAGE_SUFFIXES.get(kind) or mimetypes.guess_extension(kind, strict=False) or ".bin"
+    digest = hashlib.sha256(content).hexdigest()[:12]
+    name = await context.write(f"{folder_of(server)}/{digest}{suffix}", content)
+    if kind in _IMAGE_SUFFIXES:
         result.images.append(name)
     return f"[{kind}, {len(content):,} bytes, saved in the workspace as {name}]"
 
 
 def _as_json(text: str) -> Any:
-    if text.lstrip()[:1] in ("[", "{"):
+    if text.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             return json.loads(text, parse_constant=lambda _: None)
     return None
 
 
-def _is_told(data: Any, text: str) -> bool:
+def _repeats(text: str, data: Any) -> bool:
     """Whether the text repeats the structured content, as it should. Some servers put only a summary there."""
-    return _as_json(text) == data or all(
-        str(value) in text or json.dumps(value) in text or json.dumps(value, ensure_ascii=False) in text
-        for value in islice(_scalars(data), 50)
-    )
-
-
-def _scalars(data: Any) -> Iterator[Any]:
-    if isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from _scalars(item)
-    elif data is not None:
-        yield data
+    if _as_json(text) == data:
+        return True
+    for value in islice(scalars(data), MAX_VALUES_COMPARED):
+        spellings = (str(value), json.dumps(value), json.dumps(value, ensure_ascii=False))
+        if not any(spelling in text for spelling in spellings):
+            return False
+    return True

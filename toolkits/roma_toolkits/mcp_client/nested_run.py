@@ -12,22 +12,28 @@ from mcp import Client, types
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from roma_engine import Approval, Gap, Source, ToolContext, ToolError, ToolResult, Usage
-from roma_toolkits.mcp_client.session.connection import Connection
+from roma_engine.errors import first_cause
 from roma_toolkits.mcp_client.content import folder_of
-from roma_toolkits.mcp_client.session.link import root_cause
+from roma_toolkits.mcp_client.session.connection import Connection
 
 STARTERS = ("solve", "plan", "rerun")
 RESERVED = ("approve", "respond", "cancel")
 """Never offered to a model, which could otherwise give the consent that is a person's to give."""
 
 POLL_SECONDS = 2  # The longest that a working inner run's spending, or its question, goes unseen.
-GRACE_SECONDS = 5
-RETRY_SECONDS = (0, 1, 4)
+GRACE_SECONDS = 5  # For an answer to reach the inner run although the outer one is suspending.
+RETRY_SECONDS = (0, 1, 4)  # The pauses between tries of one request.
 MAX_ARTIFACTS = 50
 
 
 class _Pending(BaseModel, extra="allow"):
+    """An approval, or a request for the host, that the inner run waits for."""
+
     id: str
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return self.model_extra or {}
 
 
 class _State(BaseModel):
@@ -52,11 +58,13 @@ class _Refused(ToolError):
 
 
 def is_roma(tools: Sequence[types.Tool]) -> bool:
+    """Whether these are the tools of a roma-mcp."""
     arguments = {tool.name: tool.input_schema.get("properties") or {} for tool in tools}
     return all("run_id" in arguments.get(name, ()) for name in ("solve", *RESERVED))
 
 
 def meta(context: ToolContext) -> Any:
+    """The `_meta` of every request: its trace, and what an inner roma-mcp needs to know of the chain."""
     chain = {"depth": context.depth + 1, "limits": dict(context.remaining)}
     return {"traceparent": context.traceparent, "roma/chain": chain}
 
@@ -67,22 +75,28 @@ async def cancel(connection: Connection, handle: JsonValue) -> None:
 
 
 class InnerRun:
-    """Being cancelled only suspends the wait. The run itself is stopped by `cancel`."""
+    """Follows a run on the other server. Cancelling the task only suspends the wait; `cancel` stops the run.
+
+    The call's saved handle holds the inner `run_id`, the outer `call` that started it, and the usage already `paid`.
+    """
 
     def __init__(self, connection: Connection, context: ToolContext) -> None:
         self._connection = connection
         self._context = context
         self._server = connection.entry.name
         self._passed_up: set[str] = set()
+        """The ids of the inner run's questions that the outer run has asked in turn."""
         self._refusals: dict[str, list[str]] = {}
         self._sending = 0
+        """How many answers are on their way down."""
         self._answered = anyio.Event()
         self._limit: Gap | None = None
         """The outer run's limit, if that is why the inner run was stopped."""
 
     async def complete(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
-        if isinstance(handle := self._context.handle, dict):
-            state = await self._step("solve", run_id=handle["run_id"], wait_seconds=0)
+        handle = self._context.handle
+        if isinstance(handle, dict):
+            state = await self._call("solve", run_id=handle["run_id"], wait_seconds=0)
             if handle["call"] != self._context.id and state.status in ("partial", "failed", "cancelled"):
                 state = await self._start("rerun", {"run_id": state.run_id})  # The outer run is a rerun itself.
         else:
@@ -90,37 +104,44 @@ class InnerRun:
         try:
             state = await self._follow(state)
         except ExceptionGroup as group:
-            raise root_cause(group) from None
+            raise first_cause(group) from None
         return await self._result(state)
 
     async def _start(self, tool: str, arguments: dict[str, Any]) -> _State:
         """The call returns at once, so that the run's id is saved before there is anything to lose."""
         arguments = arguments | {"wait_seconds": 0}
-        if is_new := tool == "rerun" or not arguments.get("run_id"):
+        is_new = tool == "rerun" or not arguments.get("run_id")
+        if is_new:
             arguments["request_id"] = hashlib.sha256(self._context.id.encode()).hexdigest()[:32]
-        state = await self._step(tool, **arguments)
+        state = await self._call(tool, **arguments)
         paid = {} if is_new else state.usage  # Whoever started that run has counted this much.
         await self._context.save_handle({"run_id": state.run_id, "call": self._context.id, "paid": paid})
         return state
 
     async def _spend(self, state: _State) -> Gap | None:
+        """Count the inner run's usage against the outer budget. Returns a gap once that is used up."""
         handle: Any = self._context.handle
-        usage = Usage(**{name: (now or 0) - (handle["paid"].get(name) or 0) for name, now in state.usage.items()})
+        spent = {}
+        for name, total in state.usage.items():
+            paid = handle["paid"].get(name) or 0
+            spent[name] = (total or 0) - paid
+        usage = Usage(**spent)
         if state.usage.get("cost_usd") is None:
             usage.unpriced_calls = usage.model_calls
         return await self._context.spend(usage)
 
     async def _follow(self, state: _State) -> _State:
+        """Poll the inner run until it ends, passing its questions up and their answers down."""
         async with anyio.create_task_group() as tasks:
             while state.status in ("running", "needs_approval", "needs_input"):
                 # Inner runs that work side by side were each given the whole of what remained.
-                if limit := await self._spend(state):
-                    state, self._limit = await self._step("cancel", run_id=state.run_id), limit
+                self._limit = await self._spend(state)
+                if self._limit:
+                    state = await self._call("cancel", run_id=state.run_id)
                     break
-                if any(
-                    "cut" in (item.model_extra or {}) and item.id not in self._passed_up for item in state.approvals
-                ):
-                    state = await self._whole(state)
+                new_approvals = [item for item in state.approvals if item.id not in self._passed_up]
+                if any("cut" in item.details for item in new_approvals):
+                    state = await self._uncut(state)
                 for item in [*state.approvals, *state.requests]:
                     if item.id not in self._passed_up:
                         self._passed_up.add(item.id)
@@ -130,30 +151,27 @@ class InnerRun:
                     if state.status != "running" or self._sending:
                         await self._answered.wait()
                 self._answered = anyio.Event()
-                state = await self._step("solve", run_id=state.run_id, wait_seconds=POLL_SECONDS)
+                state = await self._call("solve", run_id=state.run_id, wait_seconds=POLL_SECONDS)
             tasks.cancel_scope.cancel()
         return state
 
     async def _pass_up(self, run_id: str, item: _Pending, is_approval: bool) -> None:
         refusals = self._refusals.setdefault(item.id, [])
-        name, fields = f"{run_id}/{item.id}-{len(refusals)}", item.model_extra or {}
+        name = f"{run_id}/{item.id}-{len(refusals)}"  # Stored as part of a step's path.
+        last_refusal = refusals[-1] if refusals else ""
         if is_approval:
-            origin = f"From run {run_id} on the chained server {self._server!r}."
-            note = " ".join(filter(None, [*refusals[-1:], origin, fields.get("note")]))
-            decision = await self._context.ask(name, Approval.model_validate(fields | {"note": note}))
-            tool, reply = "approve", {"approval_ids": [item.id], **decision.model_dump(exclude_defaults=True)}
+            tool = "approve"
+            reply = await self._ask_person(name, run_id, item, last_refusal)
         else:
-            prompt = "\n\n".join([fields["prompt"], *refusals[-1:]])
-            text, sources = await self._context.ask_host(name, fields["role"], prompt)
-            cited = [source.model_dump(include={"uri", "title"}) for source in sources]
-            tool, reply = "respond", {"answers": [{"id": item.id, "text": text, "sources": cited}]}
+            tool = "respond"
+            reply = await self._ask_host(name, item, last_refusal)
         self._sending += 1
         try:
             # The outer run may suspend now, for its other questions. This answer should still arrive.
             with anyio.move_on_after(GRACE_SECONDS, shield=True) as grace:
-                await self._step(tool, run_id=run_id, wait_seconds=0, **reply)
+                await self._call(tool, run_id=run_id, wait_seconds=0, **reply)
             if grace.cancelled_caught:
-                await self._step(tool, run_id=run_id, wait_seconds=0, **reply)
+                await self._call(tool, run_id=run_id, wait_seconds=0, **reply)
         except _Refused as error:
             refusals.append(f"The last reply was refused. {error}")
             self._passed_up.discard(item.id)
@@ -162,8 +180,25 @@ class InnerRun:
             if not self._sending:
                 self._answered.set()
 
-    async def _step(self, tool: str, /, **arguments: Any) -> _State:
-        reply = await self._patiently(
+    async def _ask_person(self, name: str, run_id: str, approval: _Pending, refusal: str) -> dict[str, Any]:
+        """Returns the arguments for the inner `approve`."""
+        origin = f"From run {run_id} on the chained server {self._server!r}."
+        sentences = [refusal, origin, approval.details.get("note")]
+        note = " ".join(sentence for sentence in sentences if sentence)
+        decision = await self._context.ask(name, Approval.model_validate(approval.details | {"note": note}))
+        return {"approval_ids": [approval.id], **decision.model_dump(exclude_defaults=True)}
+
+    async def _ask_host(self, name: str, request: _Pending, refusal: str) -> dict[str, Any]:
+        """Returns the arguments for the inner `respond`."""
+        prompt = request.details["prompt"]
+        if refusal:
+            prompt += f"\n\n{refusal}"
+        text, sources = await self._context.ask_host(name, request.details["role"], prompt)
+        cited = [source.model_dump(include={"uri", "title"}) for source in sources]
+        return {"answers": [{"id": request.id, "text": text, "sources": cited}]}
+
+    async def _call(self, tool: str, /, **arguments: Any) -> _State:
+        reply = await self._request_with_retries(
             lambda client: client.call_tool(tool, arguments, meta=meta(self._context)), arguments.get("wait_seconds", 0)
         )
         if reply.is_error:
@@ -174,7 +209,7 @@ class InnerRun:
         except ValidationError:
             raise ToolError(f"{self._server!r} has the tools of roma-mcp, but {tool} gave no run's result.") from None
 
-    async def _patiently(self, send: Callable[[Client], Awaitable[Any]], wait_seconds: float = 0) -> Any:
+    async def _request_with_retries(self, send: Callable[[Client], Awaitable[Any]], wait_seconds: float = 0) -> Any:
         """Every request here is harmless to repeat, so the wait survives a restart of the inner server."""
         request = partial(self._connection.request, send, self._context, extra_seconds=wait_seconds)
         for pause in RETRY_SECONDS:
@@ -188,38 +223,55 @@ class InnerRun:
         if self._limit and state.status == "cancelled":
             stopped = f"Run {state.run_id} on {self._server!r} was stopped. {self._limit.reason}"
             return ToolResult(text=stopped, is_error=True, gaps=[self._limit])
-        state = await self._whole(state)
+        state = await self._uncut(state)
         gaps = [gap.model_copy(update={"reason": f"On {self._server}: {gap.reason}"}) for gap in state.gaps]
-        reason = (state.error or {}).get("message") or ("Its verifier rejected it." if state.verified is False else "")
-        outcome = f"Run {state.run_id} on {self._server!r} is {state.status}. {reason}".strip()
-        if state.status == "interrupted":
-            outcome += " Once that is mended there, a rerun goes on with it."
+        outcome = self._outcome(state)
         if state.status != "completed" and not gaps:
             gaps = [Gap(node_id="0", goal=f"Run {state.run_id}", code=state.status, reason=outcome)]
         if state.status not in ("completed", "partial"):
             return ToolResult(text=outcome, is_error=True, gaps=gaps)
-        text = state.answer or ""
-        files = state.artifacts[1:] if state.answer else state.artifacts  # The first is the answer again.
-        if names := [await self._fetch(state.run_id, artifact) for artifact in files[:MAX_ARTIFACTS]]:
-            text += f"\n\nFiles: {', '.join(names)}"
-        if left := files[MAX_ARTIFACTS:]:
-            text += f"\n{len(left)} more files were not copied, and are on that server, such as {left[0]['path']}."
+        text = (state.answer or "") + await self._copy_files(state)
         return ToolResult(text=text, data=state.data, gaps=gaps, sources=state.sources, cites=True)
 
-    async def _whole(self, state: _State) -> _State:
+    def _outcome(self, state: _State) -> str:
+        outcome = f"Run {state.run_id} on {self._server!r} is {state.status}."
+        if state.error and state.error.get("message"):
+            outcome += f" {state.error['message']}".rstrip()
+        elif state.verified is False:
+            outcome += " Its verifier rejected it."
+        if state.status == "interrupted":
+            outcome += " Once that is mended there, a rerun goes on with it."
+        return outcome
+
+    async def _copy_files(self, state: _State) -> str:
+        """Returns the lines that tell of the files, to follow the answer."""
+        files = state.artifacts[1:] if state.answer else state.artifacts  # The first is the answer again.
+        if not files:
+            return ""
+        names = [await self._fetch(state.run_id, artifact) for artifact in files[:MAX_ARTIFACTS]]
+        text = f"\n\nFiles: {', '.join(names)}"
+        left = files[MAX_ARTIFACTS:]
+        if left:
+            text += f"\n{len(left)} more files were not copied, and are on that server, such as {left[0]['path']}."
+        return text
+
+    async def _uncut(self, state: _State) -> _State:
         """A tool's result is cut to a size that suits hosts. The run's resource is not."""
         uri = f"roma://runs/{state.run_id}"
-        reply = await self._patiently(lambda client: client.read_resource(uri))
+        reply = await self._request_with_retries(lambda client: client.read_resource(uri))
         return _State.model_validate_json(reply.contents[0].text)
 
     async def _fetch(self, run_id: str, artifact: dict[str, Any]) -> str:
         """Copy an artifact into this run's workspace, since the inner one may be on another machine."""
         try:
             reply = await self._connection.request(lambda client: client.read_resource(artifact["uri"]), None)
-            content = b"".join(
-                part.text.encode() if isinstance(part, types.TextResourceContents) else base64.b64decode(part.blob)
-                for part in reply.contents
-            )
+            content = b"".join(_as_bytes(part) for part in reply.contents)
             return await self._context.write(f"{folder_of(self._server)}/{run_id}/{artifact['name']}", content)
         except ToolError as error:
             return f"{artifact['path']} (on that server, and not copied: {error})"
+
+
+def _as_bytes(part: types.TextResourceContents | types.BlobResourceContents) -> bytes:
+    if isinstance(part, types.TextResourceContents):
+        return part.text.encode()
+    return base64.b64decode(part.blob)

@@ -1,7 +1,7 @@
 """An MCP server as a toolkit."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
@@ -14,11 +14,13 @@ from mcp.shared.exceptions import MCPError
 from pydantic import JsonValue
 
 from roma_engine import Tool, ToolContext, ToolError, Toolkit, ToolResult
-from roma_toolkits.mcp_client import nested_run as chain
-from roma_toolkits.mcp_client.config import Entry
-from roma_toolkits.mcp_client.session.connection import Connection
+from roma_toolkits.mcp_client import nested_run
+from roma_toolkits.mcp_client.config import Entry, Policy
 from roma_toolkits.mcp_client.content import convert
+from roma_toolkits.mcp_client.session.connection import Connection
 from roma_toolkits.mcp_client.session.link import pages
+
+MAX_NAMES_SHOWN = 30
 
 
 class Server(Toolkit):
@@ -29,83 +31,148 @@ class Server(Toolkit):
         self._connection = Connection(entry, tasks)
         self._slots = anyio.Semaphore(entry.policy.max_concurrency)
         self._listed: list[types.Tool] | None = None
+        self._retired = False
+        self._users = 0
+        """The requests in flight, and the runs that have called this server and are still being worked on."""
 
     async def tools(self) -> Sequence[Tool]:
-        link = await self._connection.open()
+        if self._retired and self._listed is not None:
+            return self._tools  # A list is not worth starting the process again.
+        with self._in_use():
+            link = await self._connection.open()
         if link.tools is not self._listed:
             self._tools = self._offer(link.tools, link.offers_resources)
             self._listed = link.tools
         return self._tools
 
     async def abandon(self, handle: JsonValue) -> None:
-        await chain.cancel(self._connection, handle)
+        with self._in_use():
+            await nested_run.cancel(self._connection, handle)
+
+    def retire(self) -> None:
+        """From now on, disconnect whenever there is no user. A run that still holds this toolkit connects again."""
+        self._retired = True
+        self._disconnect_if_unused()
 
     async def aclose(self) -> None:
         await self._connection.aclose()
 
-    def _offer(self, listed: list[types.Tool], offers_resources: bool) -> list[Tool]:
-        chained = chain.is_roma(listed)
-        tools = [
-            Tool(
-                tool.name,
-                tool.description or tool.title or "",
-                tool.input_schema,
-                partial(self._run if chained and tool.name in chain.STARTERS else self._call, tool.name),
-                effects="none" if tool.annotations and tool.annotations.read_only_hint else "outside",
-            )
-            for tool in listed
-            if not (chained and tool.name in chain.RESERVED)
-        ]
-        if offers_resources:
-            taken = {tool.name for tool in tools}
-            for tool in (Tool.of(self.list_resources), Tool.of(self.read_resource)):
-                tools.append(replace(tool, name=f"mcp_{tool.name}") if tool.name in taken else tool)
-        policy = self.entry.policy
-        allowed = [
-            replace(
-                tool,
-                needs_approval=policy.approval == "always" or (policy.approval == "writes" and tool.effects != "none"),
-                kinds=("think", "search", "code"),
-            )
-            for tool in tools
-            if any(fnmatchcase(tool.name, pattern) for pattern in policy.include)
-            and not any(fnmatchcase(tool.name, pattern) for pattern in policy.exclude)
-        ]
-        if tools and not allowed:
-            names = ", ".join(tool.name for tool in tools[:30])
-            raise ToolError(f"`include` and `exclude` leave the MCP server {self.name!r} no tool. It has: {names}.")
-        return allowed
-
-    async def _call(self, name: str, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
-        async with self._slots:
-            reply = await self._connection.request(
-                lambda client: client.call_tool(name, arguments, meta=chain.meta(context)), context
-            )
-        return await convert(self.name, reply.content, context, reply.structured_content, reply.is_error)
-
-    async def _run(self, name: str, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
-        async with self._slots:
-            return await chain.InnerRun(self._connection, context).complete(name, arguments)
-
     async def list_resources(self, context: ToolContext) -> ToolResult:
         """List the documents and data that this server offers, with the URI to read each by."""
-
-        async def fetch(client: Client) -> list[str]:
-            found: list[tuple[str, types.Resource | types.ResourceTemplate]] = []
-            found += [(each.uri, each) for page in await pages(client.list_resources) for each in page.resources]
-            with suppress(MCPError):  # Templates are optional.
-                for page in await pages(client.list_resource_templates):
-                    found += [(each.uri_template, each) for each in page.resource_templates]
-            return [f"{uri} ({each.title or each.name}) {each.description or ''}".strip() for uri, each in found]
-
-        async with self._slots:
-            lines = await self._connection.request(fetch, context)
+        async with self._turn(context):
+            lines = await self._connection.request(_resource_lines, context)
         return ToolResult(text="\n".join(lines) or "The server lists no resources.")
 
     async def read_resource(self, uri: str, context: ToolContext) -> ToolResult:
         """Read one of this server's resources by its URI. Fill in any {placeholders} of a template first."""
-        async with self._slots:
+        async with self._turn(context):
             reply = await self._connection.request(
-                lambda client: client.read_resource(uri, meta=chain.meta(context)), context
+                lambda client: client.read_resource(uri, meta=nested_run.meta(context)), context
             )
         return await convert(self.name, reply.contents, context)
+
+    async def _call(self, name: str, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
+        async with self._turn(context):
+            reply = await self._connection.request(
+                lambda client: client.call_tool(name, arguments, meta=nested_run.meta(context)), context
+            )
+        return await convert(self.name, reply.content, context, reply.structured_content, reply.is_error)
+
+    async def _run_nested(self, name: str, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
+        async with self._turn(context):
+            return await nested_run.InnerRun(self._connection, context).complete(name, arguments)
+
+    @asynccontextmanager
+    async def _turn(self, context: ToolContext) -> AsyncIterator[None]:
+        """Wait for one of the server's `max_concurrency` slots."""
+        self._keep_for_run(context)
+        with self._in_use():
+            async with self._slots:
+                yield
+
+    def _keep_for_run(self, context: ToolContext) -> None:
+        """Count the run as a user until work on it stops, since its next call may need state that this one leaves."""
+        called: set[Server] = context.state.setdefault("mcp servers", set())
+        if self in called:
+            return
+        called.add(self)
+        self._users += 1
+
+        async def release() -> None:
+            self._release()
+
+        context.on_close(release)
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._release()
+
+    def _release(self) -> None:
+        self._users -= 1
+        self._disconnect_if_unused()
+
+    def _disconnect_if_unused(self) -> None:
+        if self._retired and not self._users:
+            self._connection.disconnect()
+
+    def _offer(self, listed: list[types.Tool], offers_resources: bool) -> list[Tool]:
+        """The tools that leaves may use."""
+        tools = self._own_tools(listed)
+        if offers_resources:
+            tools += self._resource_tools(taken={tool.name for tool in tools})
+        policy = self.entry.policy
+        allowed = [tool for tool in tools if _is_allowed(tool, policy)]
+        if tools and not allowed:
+            names = ", ".join(tool.name for tool in tools[:MAX_NAMES_SHOWN])
+            raise ToolError(f"`include` and `exclude` leave the MCP server {self.name!r} no tool. It has: {names}.")
+        return [
+            replace(tool, needs_approval=_needs_approval(tool, policy), kinds=("think", "search", "code"))
+            for tool in allowed
+        ]
+
+    def _own_tools(self, listed: list[types.Tool]) -> list[Tool]:
+        is_roma = nested_run.is_roma(listed)
+        tools = []
+        for tool in listed:
+            if is_roma and tool.name in nested_run.RESERVED:
+                continue
+            starts_run = is_roma and tool.name in nested_run.STARTERS
+            call = partial(self._run_nested if starts_run else self._call, tool.name)
+            description = tool.description or tool.title or ""
+            read_only = tool.annotations and tool.annotations.read_only_hint
+            tools.append(Tool(tool.name, description, tool.input_schema, call, "none" if read_only else "outside"))
+        return tools
+
+    def _resource_tools(self, taken: set[str]) -> Iterator[Tool]:
+        for tool in (Tool.of(self.list_resources), Tool.of(self.read_resource)):
+            yield replace(tool, name=f"mcp_{tool.name}") if tool.name in taken else tool
+
+
+def _is_allowed(tool: Tool, policy: Policy) -> bool:
+    included = any(fnmatchcase(tool.name, pattern) for pattern in policy.include)
+    excluded = any(fnmatchcase(tool.name, pattern) for pattern in policy.exclude)
+    return included and not excluded
+
+
+def _needs_approval(tool: Tool, policy: Policy) -> bool:
+    if policy.approval == "writes":
+        return tool.effects != "none"
+    return policy.approval == "always"
+
+
+async def _resource_lines(client: Client) -> list[str]:
+    lines = []
+    for page in await pages(client.list_resources):
+        lines += [_resource_line(resource.uri, resource) for resource in page.resources]
+    with suppress(MCPError):  # Templates are optional.
+        for templates in await pages(client.list_resource_templates):
+            lines += [_resource_line(template.uri_template, template) for template in templates.resource_templates]
+    return lines
+
+
+def _resource_line(uri: str, resource: types.Resource | types.ResourceTemplate) -> str:
+    return f"{uri} ({resource.title or resource.name}) {resource.description or ''}".strip()

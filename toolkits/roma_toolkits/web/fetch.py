@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from anyio import fail_after, to_thread
 
 from roma_engine import Source, ToolContext, ToolError, ToolResult
-from roma_toolkits.formats import text as reading
-from roma_toolkits.http.client import USER_AGENT, download
+from roma_toolkits.formats.text import extract, page
+from roma_toolkits.http.client import CONNECT_SECONDS, USER_AGENT, download
 from roma_toolkits.isolated import isolated
 
 if TYPE_CHECKING:
@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 
     import httpx
 
-TIMEOUT_SECONDS = 45.0  # for the download with all its redirects
-READ_SECONDS = 45.0
+TIMEOUT_SECONDS = 45.0  # For the download with all its redirects.
+READ_SECONDS = 45.0  # For turning it into text.
 MAX_BYTES = 30_000_000
 MAX_REDIRECTS = 10
-KEPT_DOCUMENTS = 32  # by one run, so that paging does not fetch again
+CACHED_DOCUMENTS = 32  # For each run, so that reading the next page does not download again.
+MAX_PORT = 65_535
 
+_SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+-]*:(?!\d+(/|$))")  # The "host:" of host:8080 is none.
 _HEADERS = {
     "User-Agent": f"Mozilla/5.0 (compatible; {USER_AGENT})",
     "Accept": "text/html,application/pdf,text/*;q=0.9,*/*;q=0.8",
@@ -35,16 +37,30 @@ async def paged(
     context: ToolContext, name: str, number: int, load: Callable[[], Awaitable[tuple[Source, str]]]
 ) -> ToolResult:
     """One page of a document that the run loads only once."""
-    kept: dict[str, tuple[Source, str]] = context.state.setdefault("web", {})
-    source, text = kept[name] = kept.pop(name) if name in kept else await load()
-    if len(kept) > KEPT_DOCUMENTS:
-        del kept[next(iter(kept))]
-    body = await to_thread.run_sync(reading.page, text, number)
+    documents: dict[str, tuple[Source, str]] = context.state.setdefault("web", {})
+    source, text = documents.pop(name) if name in documents else await load()
+    documents[name] = (source, text)  # The least recently read comes first.
+    if len(documents) > CACHED_DOCUMENTS:
+        del documents[next(iter(documents))]
+    body = await to_thread.run_sync(page, text, number)
     return ToolResult(text=f"{source.title}\n{source.uri[:400]}\n\n{body}".strip(), sources=[source.model_copy()])
 
 
 async def fetch(url: str, allow_private: bool) -> tuple[Source, str]:
     """Where the URL led, and the text found there."""
+    url = url.strip()
+    if not _SCHEME.match(url):
+        url = f"https://{url.removeprefix('//')}"
+    response, content = await _get(url, allow_private)
+    name = response.url.path.rpartition("/")[2]
+    media_type = response.headers.get("content-type", "")
+    document = await isolated(extract, content, name, media_type, seconds=READ_SECONDS)
+    if not document.text.strip():
+        raise ToolError("The page has no text. It may need JavaScript; use another source.")
+    return Source(title=document.title[:200], uri=str(response.url)), document.text
+
+
+async def _get(url: str, allow_private: bool) -> tuple["httpx.Response", bytes]:
     tls = await to_thread.run_sync(_prepare)
     import httpx
 
@@ -54,13 +70,11 @@ async def fetch(url: str, allow_private: bool) -> tuple[Source, str]:
     limits = httpx.Limits(max_keepalive_connections=0)
     # With a transport given, httpx ignores proxy variables. A proxy would resolve the name again, unchecked.
     guard = None if allow_private else Guard(httpx.AsyncHTTPTransport(verify=tls, limits=limits))
-    timeout = httpx.Timeout(TIMEOUT_SECONDS, connect=10)
-    if not re.match(r"[a-zA-Z][a-zA-Z0-9+-]*:(?!\d+(/|$))", url := url.strip()):
-        url = f"https://{url.removeprefix('//')}"
+    timeout = httpx.Timeout(TIMEOUT_SECONDS, connect=CONNECT_SECONDS)
     try:
         with fail_after(TIMEOUT_SECONDS):
             async with httpx.AsyncClient(transport=guard, verify=tls, headers=_HEADERS, timeout=timeout) as client:
-                response, content = await _follow(client, url)
+                return await _follow(client, url)
     except (TimeoutError, httpx.TimeoutException):
         raise ToolError("The page took too long to load. Try again, or use another source.") from None
     except (httpx.InvalidURL, UnicodeError) as error:
@@ -68,11 +82,6 @@ async def fetch(url: str, allow_private: bool) -> tuple[Source, str]:
     except httpx.HTTPError as error:
         cause = str(error)[:200].rstrip(".") or type(error).__name__
         raise ToolError(f"Cannot load the page: {cause}. Check the URL, or use another source.") from None
-    name, media_type = response.url.path.rpartition("/")[2], response.headers.get("content-type", "")
-    document = await isolated(reading.extract, content, name, media_type, seconds=READ_SECONDS)
-    if not document.text.strip():
-        raise ToolError("The page has no text. It may need JavaScript; use another source.")
-    return Source(title=document.title[:200], uri=str(response.url)), document.text
 
 
 @cache
@@ -89,10 +98,7 @@ async def _follow(client: "httpx.AsyncClient", url: str) -> tuple["httpx.Respons
     """Redirects are followed here, because httpx would read each one's body without bound."""
     request = client.build_request("GET", url)
     for _ in range(MAX_REDIRECTS + 1):
-        if request.url.scheme not in ("http", "https") or not request.url.host or (request.url.port or 0) >> 16:
-            raise ToolError("fetch reads only http and https URLs, such as https://example.org/page.")
-        if request.url.userinfo:
-            raise ToolError("fetch sends no user name or password. Remove them from the URL.")
+        _check_url(request.url)
         response = await client.send(request, stream=True)
         try:
             if response.next_request:
@@ -105,3 +111,11 @@ async def _follow(client: "httpx.AsyncClient", url: str) -> tuple["httpx.Respons
         finally:
             await response.aclose()
     raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times. Use another source.")
+
+
+def _check_url(url: "httpx.URL") -> None:
+    port_is_valid = 0 <= (url.port or 0) <= MAX_PORT
+    if url.scheme not in ("http", "https") or not url.host or not port_is_valid:
+        raise ToolError("fetch reads only http and https URLs, such as https://example.org/page.")
+    if url.userinfo:
+        raise ToolError("fetch sends no user name or password. Remove them from the URL.")

@@ -6,12 +6,18 @@ from typing import Any, Literal
 from anyio import CapacityLimiter, fail_after, to_thread
 
 from roma_engine import Source, ToolError, ToolResult
-from roma_toolkits.http.client import TIMEOUT_SECONDS, Pace, Service
+from roma_toolkits.http.client import TIMEOUT_SECONDS, Advice, RateLimit, Service
 from roma_toolkits.http.rows import Row, pick
 
 Period = Literal["any", "day", "week", "month", "year"]
 
-MAX_CHARACTERS = 6_900
+MAX_CHARACTERS = 6_900  # Below what a prompt shows of one result, so that the list is never cut in the middle.
+MAX_NOTES = 4
+NOTE_CHARACTERS = 500
+TITLE_CHARACTERS = 200
+DETAIL_CHARACTERS = 300
+KEYLESS_CONCURRENCY = 2  # The engines block a client that sends many searches at once.
+_KEYLESS_REMEDY = "For steadier results the operator can set SERPER_API_KEY or SEARXNG_URL."
 _PAPER_SITES = "site:arxiv.org OR site:pubmed.ncbi.nlm.nih.gov OR site:semanticscholar.org"
 
 
@@ -34,7 +40,7 @@ class Query:
 
 @dataclass(frozen=True)
 class Found:
-    """Rows begin with title, url and snippet."""
+    """The hits of a search. Each row has a title, a url and a snippet, and may have further details."""
 
     rows: list[Row]
     notes: list[str] = field(default_factory=list)
@@ -42,23 +48,33 @@ class Found:
     def result(self) -> ToolResult:
         """A numbered list that fits what a model is shown: snippets shrink first, then the last hits go."""
         rows: list[Any] = [row for row in self.rows if row["url"]]
-        room = MAX_CHARACTERS // 2 // max(len(rows), 1)
-        parts = [_short(note, 500) for note in self.notes if note][:4]
-        shown = 0
-        for row in rows:
-            details = "; ".join(f"{name}: {value}" for name, value in list(row.items())[3:] if value not in (None, ""))
-            lines = (row["url"], _short(details, 300), _short(row["snippet"], room))
-            entry = "\n".join([f"{shown + 1}. {_short(row['title'], 200)}", *filter(None, lines)])
+        parts = [_short(note, NOTE_CHARACTERS) for note in self.notes if note][:MAX_NOTES]
+        if not rows:
+            return ToolResult(text="\n\n".join(["No results. Try fewer or other words.", *parts]), data=rows)
+        snippet_characters = MAX_CHARACTERS // 2 // len(rows)  # The snippets share half of the room.
+        sources: list[Source] = []
+        for number, row in enumerate(rows, 1):
+            entry = _entry(number, row, snippet_characters)
             if len("\n\n".join([*parts, entry])) > MAX_CHARACTERS:
-                parts.append(f"{len(rows) - shown} more did not fit.")
+                parts.append(f"{len(rows) - len(sources)} more did not fit.")
                 break
             parts.append(entry)
-            shown += 1
-        return ToolResult(
-            text="\n\n".join(parts if rows else ["No results. Try fewer or other words.", *parts]),
-            data=rows,
-            sources=[Source(title=row["title"] or "", uri=row["url"]) for row in rows[:shown]],
-        )
+            sources.append(Source(title=row["title"] or "", uri=row["url"]))
+        return ToolResult(text="\n\n".join(parts), data=rows, sources=sources)
+
+
+def _entry(number: int, row: Row, snippet_characters: int) -> str:
+    details = []
+    for name, value in row.items():
+        if name not in ("title", "url", "snippet") and value not in (None, ""):
+            details.append(f"{name}: {value}")
+    lines = [
+        f"{number}. {_short(row['title'], TITLE_CHARACTERS)}",
+        row["url"],
+        _short("; ".join(details), DETAIL_CHARACTERS),
+        _short(row["snippet"], snippet_characters),
+    ]
+    return "\n".join(line for line in lines if line)
 
 
 def _short(text: str | None, limit: int) -> str:
@@ -68,17 +84,20 @@ def _short(text: str | None, limit: int) -> str:
 
 class Serper:
     def __init__(self, base_url: str, key: str) -> None:
-        advice: dict[int | str, str] = {
+        advice: Advice = {
             "Not enough credits": "The operator must add credits to the Serper account.",
             "not allowed for free accounts": "Search again without quotes or operators.",
             403: "The operator must check SERPER_API_KEY.",
         }
-        self.service = Service("Serper", base_url, Pace(5, 1), {"X-API-KEY": key}, key, advice)
+        self.service = Service(
+            "Serper", base_url, RateLimit(5, seconds=1), headers={"X-API-KEY": key}, key=key, advice=advice
+        )
 
     async def find(self, query: Query) -> Found:
         period = "" if query.period == "any" else f"qdr:{query.period[0]}"
         request = {"q": query.words, "page": query.page, "tbs": period, "hl": query.language, "gl": query.country}
-        body = (await self.service.post(f"/{query.kind}", request)).body
+        reply = await self.service.post(f"/{query.kind}", request)
+        body = reply.body
         details = {
             "search": {"date": "date"},
             "news": {"date": "date", "publisher": "source"},
@@ -92,38 +111,47 @@ class Serper:
 
 class SearXNG:
     def __init__(self, base_url: str) -> None:
-        advice: dict[int | str, str] = {
+        advice: Advice = {
             403: "The operator must add json to search.formats in the instance's settings.yml.",
             429: "The instance's limiter allows few API requests; the operator can turn it off.",
             302: "The instance's limiter may be on; the operator can turn it off.",
         }
         headers = {"Accept": "application/json, text/html", "Accept-Language": "en"}
-        self.service = Service("SearXNG", base_url, Pace(5, 1), headers, advice=advice)
+        self.service = Service("SearXNG", base_url, RateLimit(5, seconds=1), headers, advice=advice)
 
     async def find(self, query: Query) -> Found:
         request = {
-            # Unquoted, such words would choose an engine, a language or a timeout.
-            "q": " ".join(f'"{word}"' if word[0] in "!:<" else word for word in query.words.split()),
+            "q": " ".join(map(_as_plain_word, query.words.split())),
             "format": "json",
             "categories": {"search": "general", "news": "news", "scholar": "science"}[query.kind],
             "pageno": query.page,
             "time_range": "" if query.period == "any" else query.period,
             "language": query.locale,
         }
-        body = (await self.service.get("/search", request)).body
+        reply = await self.service.get("/search", request)
+        body = reply.body
         rows = [pick(hit, "title", "url", snippet="content", date="publishedDate") for hit in body["results"]]
         failed = ", ".join(f"{engine} ({reason})" for engine, reason in body.get("unresponsive_engines") or [])
         if failed and not rows:
             raise ToolError(f"SearXNG found nothing, and these engines failed: {failed[:500]}. Try again later.")
-        answers = [each.get("answer") if isinstance(each, dict) else each for each in body.get("answers") or []]
-        return Found(rows, [f"Answer: {answer}" for answer in answers if answer])
+        notes = []
+        for answer in body.get("answers") or []:
+            text = answer.get("answer") if isinstance(answer, dict) else answer
+            if text:
+                notes.append(f"Answer: {text}")
+        return Found(rows, notes)
+
+
+def _as_plain_word(word: str) -> str:
+    """Unquoted, a word that starts with !, : or < would choose SearXNG's engine, language or timeout."""
+    return f'"{word}"' if word.startswith(("!", ":", "<")) else word
 
 
 class Keyless:
     """Public search pages, read by ddgs."""
 
     def __init__(self) -> None:
-        self._slots = CapacityLimiter(2)  # the engines block a client that sends many searches at once
+        self._slots = CapacityLimiter(KEYLESS_CONCURRENCY)
 
     async def find(self, query: Query) -> Found:
         try:
@@ -136,20 +164,24 @@ class Keyless:
         from ddgs import DDGS
         from ddgs.exceptions import DDGSException
 
-        remedy = "For steadier results the operator can set SERPER_API_KEY or SEARXNG_URL."
         options = {
             "page": query.page,
             "timelimit": None if query.period == "any" else query.period[0],
             "region": f"{query.country or 'us'}-{query.language or 'en'}",
         }
         words = f"{query.words} {_PAPER_SITES}" if query.kind == "scholar" else query.words
+        search = DDGS().news if query.kind == "news" else DDGS().text
         try:
-            hits = (DDGS().news if query.kind == "news" else DDGS().text)(words, **options)
+            hits = search(words, **options)
         except DDGSException as error:
             if str(error) == "No results found.":
-                return Found([], [f"A keyless search also looks like this when the engines refuse it. {remedy}"])
-            raise ToolError(f"The keyless search failed: {str(error)[:200]}. {remedy}") from None
+                return Found(
+                    [], [f"A keyless search also looks like this when the engines refuse it. {_KEYLESS_REMEDY}"]
+                )
+            raise ToolError(f"The keyless search failed: {str(error)[:200]}. {_KEYLESS_REMEDY}") from None
         if query.kind == "news":
             return Found([pick(hit, "title", "url", snippet="body", date="date", publisher="source") for hit in hits])
-        notes = ["This is a web search of sites that hold papers, without citation counts."] * (query.kind == "scholar")
-        return Found([pick(hit, "title", url="href", snippet="body") for hit in hits], notes)
+        rows = [pick(hit, "title", url="href", snippet="body") for hit in hits]
+        if query.kind == "scholar":
+            return Found(rows, ["This is a web search of sites that hold papers, without citation counts."])
+        return Found(rows)

@@ -24,13 +24,17 @@ class Options(Strict):
     allow_private: bool = False
 
 
+def _search_engine(options: Options) -> Serper | SearXNG | Keyless:
+    if options.api_key:
+        return Serper(options.base_url or "https://google.serper.dev", options.api_key)
+    if options.searxng_url:
+        return SearXNG(options.searxng_url)
+    return Keyless()
+
+
 class Web(ServiceToolkit):
     def __init__(self, options: Options) -> None:
-        self._engine: Serper | SearXNG | Keyless
-        if options.api_key:
-            self._engine = Serper(options.base_url or "https://google.serper.dev", options.api_key)
-        else:
-            self._engine = SearXNG(options.searxng_url) if options.searxng_url else Keyless()
+        self._engine = _search_engine(options)
         self._wikipedia = Wikipedia(options.wikipedia_url or "https://{language}.wikipedia.org", options.contact)
         self._allow_private = options.allow_private
         super().__init__(
@@ -50,15 +54,18 @@ class Web(ServiceToolkit):
 
         Gives titles, URLs and snippets; read a result with fetch. `period` keeps only recent pages.
         """
-        return (await self._engine.find(Query("search", query, page, period, locale))).result()
+        found = await self._engine.find(Query("search", query, page, period, locale))
+        return found.result()
 
     async def news(self, query: Words, period: Period = "any", locale: Locale = "", page: Page = 1) -> ToolResult:
         """Search news articles."""
-        return (await self._engine.find(Query("news", query, page, period, locale))).result()
+        found = await self._engine.find(Query("news", query, page, period, locale))
+        return found.result()
 
     async def scholar(self, query: Words, page: Page = 1) -> ToolResult:
         """Search scholarly papers."""
-        return (await self._engine.find(Query("scholar", query, page))).result()
+        found = await self._engine.find(Query("scholar", query, page))
+        return found.result()
 
     async def wikipedia(
         self,
@@ -72,7 +79,8 @@ class Web(ServiceToolkit):
         if bool(query.strip()) == bool(title.strip()):
             raise ToolError("Give either query, to search, or title, to read an article.")
         if query.strip():
-            return (await self._wikipedia.find(query, language, page)).result()
+            found = await self._wikipedia.find(query, language, page)
+            return found.result()
         name = f"wikipedia {language} {title}"
         return await paged(context, name, page, lambda: self._wikipedia.article(title, language))
 

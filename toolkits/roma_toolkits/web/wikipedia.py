@@ -6,62 +6,78 @@ from urllib.parse import quote
 from anyio import Semaphore
 
 from roma_engine import Source, ToolError
-from roma_toolkits.http.client import USER_AGENT, Pace, Reply, Service
+from roma_toolkits.http.client import USER_AGENT, Advice, RateLimit, Reply, Service
 from roma_toolkits.web.search import Found
 
 PAGE_SIZE = 8
+SNIPPET_CHARACTERS = 600
+MAX_CONCURRENCY = 3
 _BUSY = ("maxlag", "ratelimited", "cirrussearch-too-busy-error")
 
 
 def _status(reply: Reply) -> int:
     """MediaWiki reports errors with status 200."""
-    if reply.status == 200 and isinstance(reply.body, dict) and isinstance(error := reply.body.get("error"), dict):
-        return 429 if error.get("code") in _BUSY else 400
-    return reply.status
+    if reply.status != 200 or not isinstance(reply.body, dict):
+        return reply.status
+    error = reply.body.get("error")
+    if not isinstance(error, dict):
+        return reply.status
+    return 429 if error.get("code") in _BUSY else 400
 
 
 class Wikipedia:
     def __init__(self, base_url: str, contact: str) -> None:
         self._base_url = base_url
-        self._headers = {"User-Agent": f"{USER_AGENT} ({contact}) httpx" if contact else f"{USER_AGENT} httpx"}
+        agent = f"{USER_AGENT} ({contact})" if contact else USER_AGENT
+        self._headers = {"User-Agent": f"{agent} httpx"}
         # Wikimedia's limits span all languages, and are far lower for a client that gives no contact.
-        self._pace = Pace(200 if contact else 10, 60)
-        self._slots = Semaphore(3)
+        self._rate_limit = RateLimit(200 if contact else 10, seconds=60)
+        self._slots = Semaphore(MAX_CONCURRENCY)
         self._services: dict[str, Service] = {}
 
     async def find(self, words: str, language: str, page: int) -> Found:
         search = {"generator": "search", "gsrsearch": words, "gsrlimit": PAGE_SIZE, "gsroffset": (page - 1) * PAGE_SIZE}
-        body = await self._query(language, {**search, "exintro": 1, "exchars": 600})
+        body = await self._query(language, {**search, "exintro": 1, "exchars": SNIPPET_CHARACTERS})
         hits = sorted(body.get("query", {}).get("pages", []), key=lambda hit: hit["index"])
         rows = [
             {"title": hit["title"], "url": self._link(language, hit["title"]), "snippet": hit.get("extract")}
             for hit in hits
         ]
-        more = f" Page {page + 1} has more results." if "gsroffset" in body.get("continue", {}) else ""
-        return Found(rows, [f"Give a title to read the whole article.{more}"] if rows else [])
+        if not rows:
+            return Found([])
+        note = "Give a title to read the whole article."
+        if "gsroffset" in body.get("continue", {}):
+            note += f" Page {page + 1} has more results."
+        return Found(rows, [note])
 
     async def article(self, title: str, language: str) -> tuple[Source, str]:
         if "|" in title:
             raise ToolError("Give one title, without '|'.")
-        pages = (await self._query(language, {"titles": title, "redirects": 1})).get("query", {}).get("pages")
+        body = await self._query(language, {"titles": title, "redirects": 1})
+        pages = body.get("query", {}).get("pages")
         if not pages or not pages[0].get("extract"):
             raise ToolError(f"Wikipedia ({language}) has no article {title!r}. Search with query to find its title.")
-        return Source(title=pages[0]["title"], uri=self._link(language, pages[0]["title"])), pages[0]["extract"]
+        article = pages[0]
+        return Source(title=article["title"], uri=self._link(language, article["title"])), article["extract"]
 
     async def aclose(self) -> None:
         for service in self._services.values():
             await service.aclose()
 
     async def _query(self, language: str, request: dict[str, Any]) -> Any:
-        if language not in self._services:
-            remedy = "The operator can set contact under [tools.web] in roma.toml, which Wikipedia asks of clients."
-            advice: dict[int | str, str] = {403: remedy, 429: f"Try again later. {remedy}"}
-            self._services[language] = Service(
-                "Wikipedia", self._site(language), self._pace, self._headers, advice=advice, status_of=_status
-            )
         always = {"action": "query", "format": "json", "formatversion": 2, "prop": "extracts", "explaintext": 1}
         async with self._slots:
-            return (await self._services[language].get("/w/api.php", always | request)).body
+            reply = await self._service(language).get("/w/api.php", always | request)
+        return reply.body
+
+    def _service(self, language: str) -> Service:
+        if language not in self._services:
+            remedy = "The operator can set contact under [tools.web] in roma.toml, which Wikipedia asks of clients."
+            advice: Advice = {403: remedy, 429: f"Try again later. {remedy}"}
+            self._services[language] = Service(
+                "Wikipedia", self._site(language), self._rate_limit, self._headers, advice=advice, status_of=_status
+            )
+        return self._services[language]
 
     def _site(self, language: str) -> str:
         return self._base_url.replace("{language}", language)

@@ -12,22 +12,24 @@ from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from roma_engine import OutcomeUnknown, ToolContext, ToolError
+from roma_engine.errors import first_cause
 from roma_toolkits.mcp_client.config import Entry
-from roma_toolkits.mcp_client.session.link import CLOSE_SECONDS, Link, root_cause, unreachable
+from roma_toolkits.mcp_client.session.link import CLOSE_SECONDS, Link, unreachable
 from roma_toolkits.mcp_client.session.questions import Call, current_call
 
-CHECK_SECONDS = 5
+CHECK_SECONDS = 5  # For a server to show, by listing its tools, that it has not hung.
 
 Reply = TypeVar("Reply")
 
 
-class _NotHeard(ToolError):
-    """The request was not taken up, and the link is of no more use."""
+class _NotDelivered(ToolError):
+    """The server never received the request, so it is safe to send again on a new link."""
 
 
 class Connection:
     def __init__(self, entry: Entry, tasks: TaskGroup) -> None:
         self.entry = entry
+        self._subject = f"The MCP server {entry.name!r}"
         self._tasks = tasks
         self._link: Link | None = None
         self._lock = anyio.Lock()
@@ -37,14 +39,15 @@ class Connection:
         """A live link, or a ToolError that says why there is none."""
         async with self._lock:
             link = self._link
-            if link and link.ready.is_set() and not link.ended.is_set() and (link.suspect or link.tools_changed):
+            if link and link.is_live and (link.suspect or link.tools_changed):
                 await self._check(link)
             if link and link.ended.is_set():
                 await link.closed.wait()
             if self._closed:
-                raise ToolError(f"The MCP server {self.entry.name!r} was closed, because roma-mcp is stopping.")
+                raise ToolError(f"{self._subject} was closed, because roma-mcp is stopping.")
             if link is None or (link.ended.is_set() and anyio.current_time() >= link.retry_at):
-                link = self._link = Link(self.entry)
+                link = Link(self.entry)
+                self._link = link
                 # The link outlives this caller, so it must not inherit its context.
                 contextvars.Context().run(self._tasks.start_soon, link.run)
         await link.ready.wait()
@@ -57,18 +60,24 @@ class Connection:
     ) -> Reply:
         """Raises OutcomeUnknown if the server may have acted without replying, and otherwise ToolError."""
         seconds = self.entry.policy.timeout_seconds + extra_seconds
-        with suppress(_NotHeard):
+        with suppress(_NotDelivered):
             return await self._send(await self.open(), send, Call(context, seconds), seconds)
         return await self._send(await self.open(), send, Call(context, seconds), seconds)
 
+    def disconnect(self) -> None:
+        """End the link, and a local server's process with it. The next request would open a new one."""
+        if self._link and not self._link.ended.is_set():
+            self._link.end()
+
     async def aclose(self) -> None:
         self._closed = True
-        if link := self._link:
-            link.end()
+        if self._link:
+            self._link.end()
             with anyio.move_on_after(3 * CLOSE_SECONDS, shield=True):
-                await link.closed.wait()
+                await self._link.closed.wait()
 
     async def _check(self, link: Link) -> None:
+        """List the tools again, and end a suspect link whose server does not answer."""
         with anyio.move_on_after(min(CHECK_SECONDS, self.entry.policy.timeout_seconds)):
             with suppress(MCPError, OAuthError, ValueError):
                 await link.list_tools()
@@ -77,42 +86,33 @@ class Connection:
             link.end()
 
     async def _send(self, link: Link, send: Callable[[Client], Awaitable[Reply]], call: Call, seconds: float) -> Reply:
-        server = f"The MCP server {self.entry.name!r}"
         if link.ended.is_set():
-            raise _NotHeard(f"{server} stopped before it was called.{link.last_words}")
+            raise _NotDelivered(f"{self._subject} stopped before it was called.{link.last_output}")
         link.calls.append(call)
         token = current_call.set(call)
         try:
             with call.clock:
-                try:
-                    return await send(link.client)
-                except MCPError as error:
-                    if not (call.answers and error.code == types.INVALID_PARAMS and "requestState" in error.message):
-                        raise
-                # The person took longer than the server keeps a question open, so the call starts over.
-                call.replay = dict(call.answers)
-                return await send(link.client)
+                return await _send_with_replay(link.client, send, call)
         except Exception as error:  # The SDK passes on whatever its transports and validators raise.
-            raise await self._translate(link, call, root_cause(error)) from None
+            raise await self._translate(link, call, first_cause(error)) from None
         finally:
             current_call.reset(token)
             link.calls.remove(call)
-            for scope in call.asks:
+            for scope in call.open_questions:
                 scope.cancel()
+        # Only a call whose clock ran out gets here.
         link.suspect = True
         raise OutcomeUnknown(
-            f"{server} did not answer within {seconds:g} s. If it needs longer, raise timeout_seconds under "
+            f"{self._subject} did not answer within {seconds:g} s. If it needs longer, raise timeout_seconds under "
             f"[servers.{self.entry.name}] in roma.toml."
         )
 
     async def _translate(self, link: Link, call: Call, error: BaseException) -> ToolError:
-        server = f"The MCP server {self.entry.name!r}"
-        fault = self.entry.redact(f"{server} failed: {link.explain(error, call.status)}")
-        # Many servers answer 400, not 404, for a session that they lost in a restart.
-        forgotten = isinstance(error, SessionNotFoundError) or (call.status == 400 and "session" in str(error).lower())
-        if forgotten or (unreachable(error) and not call.status):
+        """The error to raise. Its type says whether the call may have taken effect."""
+        fault = self.entry.redact(f"{self._subject} failed: {link.explain(error, call.status)}")
+        if _is_lost_session(error, call.status) or (unreachable(error) and not call.status):
             link.end()
-            return _NotHeard(fault)
+            return _NotDelivered(fault)
         if 400 <= call.status < 500 and (link.transport == "sse" or "returned an error response" in str(error)):
             return ToolError(fault)
         if isinstance(error, ConnectionClosedError):
@@ -120,15 +120,39 @@ class Connection:
                 link.end()
             if self.entry.launch.command:
                 with anyio.move_on_after(CLOSE_SECONDS):
-                    await link.closed.wait()
-            return OutcomeUnknown(f"{server} stopped or lost its connection before it answered.{link.last_words}")
+                    await link.closed.wait()  # Its last output is known only then.
+            return OutcomeUnknown(
+                f"{self._subject} stopped or lost its connection before it answered.{link.last_output}"
+            )
         if isinstance(error, OAuthError) or call.status in (401, 403):
             return ToolError(fault)
-        if not isinstance(error, MCPError) or call.status >= 500 or error.code == types.PARSE_ERROR:
+        if not isinstance(error, MCPError) or call.status >= 500 or _is_unreadable_reply(error):
             return OutcomeUnknown(fault)
-        if error.code == types.CONNECTION_CLOSED and error.message.startswith("SSE stream"):
-            return OutcomeUnknown(fault)
-        if error.message.startswith("Unexpected content type"):  # The server took the request, whatever it replied.
-            return OutcomeUnknown(fault)
-        details = f" {error.data}" if error.code == types.URL_ELICITATION_REQUIRED else ""
-        return ToolError(self.entry.redact(f"{server} refused the call: {error.message}{details}"))
+        refusal = f"{self._subject} refused the call: {error.message}"
+        if error.code == types.URL_ELICITATION_REQUIRED:
+            refusal += f" {error.data}"
+        return ToolError(self.entry.redact(refusal))
+
+
+async def _send_with_replay(client: Client, send: Callable[[Client], Awaitable[Reply]], call: Call) -> Reply:
+    """If the person took longer than the server keeps a question open, start over with the answers they gave."""
+    try:
+        return await send(client)
+    except MCPError as error:
+        question_expired = error.code == types.INVALID_PARAMS and "requestState" in error.message
+        if not (question_expired and call.answers):
+            raise
+    call.replay = dict(call.answers)
+    return await send(client)
+
+
+def _is_lost_session(error: BaseException, status: int) -> bool:
+    # Many servers answer 400, not 404, for a session that they lost in a restart.
+    return isinstance(error, SessionNotFoundError) or (status == 400 and "session" in str(error).lower())
+
+
+def _is_unreadable_reply(error: MCPError) -> bool:
+    """Whether the SDK raised this because the server took the request, but its reply broke off or made no sense."""
+    if error.code == types.CONNECTION_CLOSED and error.message.startswith("SSE stream"):
+        return True
+    return error.code == types.PARSE_ERROR or error.message.startswith("Unexpected content type")

@@ -1,4 +1,4 @@
-"""One life of the connection to a server, from start to end, in a task that owns it."""
+"""One connection to a server, from its start to its end. A task of its own holds it open."""
 
 import os
 import re
@@ -15,32 +15,38 @@ from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from roma_engine import ToolError
+from roma_engine.errors import first_cause
 from roma_toolkits.mcp_client.config import Entry
 from roma_toolkits.mcp_client.session.questions import Call, answer, current_call
 from roma_toolkits.mcp_client.session.transports import Route, open_streams, routes
 
 MAX_PAGES = 1000
 CLOSE_SECONDS = 5
-LOG_BYTES = 1_000_000
-TAIL_CHARACTERS = 600
-REST_FACTOR = 4  # After a failed start, the next is put off this many times as long as that one took.
+LOG_BYTES = 1_000_000  # A server's error output is emptied when it has grown past this.
+LOG_CHECK_SECONDS = 10
+TAIL_CHARACTERS = 600  # How much of that output an error quotes.
+ERROR_CHARACTERS = 500
+BACKOFF_FACTOR = 4  # After a failed start, the next is put off this many times as long as that one took.
+DRAIN_SECONDS = 1
+DRAIN_POLL_SECONDS = 0.02
+WRONG_TRANSPORT = (400, 404, 405, 406)  # What a server answers when it speaks the other HTTP transport.
+
+_TERMINAL_CODES = re.compile(r"\x1b\[[\d;]*\w|[\x00-\x1f\x7f]")
 
 Page = TypeVar("Page", bound=types.PaginatedResult)
 
 
 async def pages(fetch: Callable[..., Awaitable[Page]]) -> list[Page]:
+    """Every page of a list. A cursor that comes twice ends it."""
     found = [await fetch()]
     seen = set()
-    while (cursor := found[-1].next_cursor) and cursor not in seen and len(found) < MAX_PAGES:
+    while len(found) < MAX_PAGES:
+        cursor = found[-1].next_cursor
+        if not cursor or cursor in seen:
+            break
         seen.add(cursor)
         found.append(await fetch(cursor=cursor))
     return found
-
-
-def root_cause(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
 
 
 def unreachable(error: BaseException) -> str:
@@ -58,10 +64,14 @@ class Link:
 
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
-        self.ready, self.ended, self.closed = anyio.Event(), anyio.Event(), anyio.Event()
+        self.ready = anyio.Event()
+        self.ended = anyio.Event()
+        """It takes no more requests."""
+        self.closed = anyio.Event()
+        """Its streams are closed, and a local server's process is gone."""
         self.failure = ""
         self.retry_at = 0.0
-        self.last_words = ""
+        self.last_output = ""
         self.tools: list[types.Tool] = []
         self.offers_resources = False
         self.tools_changed = False
@@ -71,10 +81,16 @@ class Link:
         self._scope = anyio.CancelScope()
         self.transport = ""
         self._status = 0
+        """The HTTP status of the latest response that belongs to no call."""
+
+    @property
+    def is_live(self) -> bool:
+        return self.ready.is_set() and not self.ended.is_set()
 
     def end(self) -> None:
         self.ended.set()
-        self._scope.deadline = anyio.current_time() + (CLOSE_SECONDS if self.ready.is_set() else 0)
+        grace = CLOSE_SECONDS if self.ready.is_set() else 0
+        self._scope.deadline = anyio.current_time() + grace
 
     async def run(self) -> None:
         """Hold the connection until it ends. A server's fault never escapes into the task group."""
@@ -86,15 +102,15 @@ class Link:
             with tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace") as log:
                 with self._scope:
                     fault = await self._try_routes(log)
-                self.last_words = self._tail(log)
+                self.last_output = self._tail(log)
         except OSError as error:
             fault = f"no temporary file can be made for its messages ({error.strerror})."
         finally:
             if not self.ready.is_set():
                 fault = fault or f"it did not answer within {seconds:g} s. If it is only slow, raise start_seconds."
                 self.failure = self.entry.redact(f"The MCP server {self.entry.name!r} is unusable: {fault}")
-                self.failure += self.last_words
-                self.retry_at = anyio.current_time() + REST_FACTOR * (anyio.current_time() - started)
+                self.failure += self.last_output
+                self.retry_at = anyio.current_time() + BACKOFF_FACTOR * (anyio.current_time() - started)
             for event in (self.ended, self.ready, self.closed):
                 event.set()
 
@@ -108,7 +124,8 @@ class Link:
             if capabilities.tools is not None:
                 raise
             listed = []
-        self.tools = list({tool.name: tool for page in listed for tool in page.tools}.values())
+        by_name = {tool.name: tool for page in listed for tool in page.tools}
+        self.tools = list(by_name.values())
 
     def explain(self, error: BaseException, status: int) -> str:
         """What went wrong and how to mend it, as the end of a sentence about the server."""
@@ -126,9 +143,10 @@ class Link:
             return f"it answered HTTP {status}{detail}. {remedy}."
         if isinstance(error, ConnectionClosedError) and self.entry.launch.command:
             return "it exited. Run its command in a terminal to see why."
-        return f"{type(error).__name__}: {str(error)[:500]}"
+        return f"{type(error).__name__}: {str(error)[:ERROR_CHARACTERS]}"
 
     async def _try_routes(self, log: TextIO) -> str:
+        """Serve on the first route that works. Returns what went wrong, if anything did."""
         faults = []
         for route in routes(self.entry):
             self._status = 0
@@ -136,17 +154,17 @@ class Link:
             try:
                 await self._serve(route, log)
             except Exception as group:  # The SDK passes on whatever its transports raise.
-                error = root_cause(group)
+                error = first_cause(group)
                 faults.append(self.explain(error, self._status))
-                exited = route[0] == "stdio" and isinstance(error, ConnectionClosedError)
-                if not self.ready.is_set() and (exited or self._status in (400, 404, 405, 406)):
+                exited = route.transport == "stdio" and isinstance(error, ConnectionClosedError)
+                if not self.ready.is_set() and (exited or self._status in WRONG_TRANSPORT):
                     continue
                 return faults[-1]
             break
         return faults[0] if faults else ""
 
     async def _serve(self, route: Route, log: TextIO) -> None:
-        self.transport, mode = route
+        self.transport = route.transport
         lost = anyio.Event()
 
         def on_close() -> None:
@@ -161,7 +179,7 @@ class Link:
 
         async with Client(
             streams(),
-            mode=mode,
+            mode=route.handshake,
             client_info=types.Implementation(name="roma-mcp", version=version("roma-mcp")),
             elicitation_callback=self._on_question,
             message_handler=self._on_message,
@@ -174,20 +192,28 @@ class Link:
                 raise ConnectionClosedError(types.CONNECTION_CLOSED, "Connection closed")
             self._scope.deadline = float("inf")
             self.ready.set()
-            while not self.ended.is_set():
-                with anyio.move_on_after(10):
-                    await self.ended.wait()
-                if not self.ended.is_set() and os.fstat(log.fileno()).st_size > LOG_BYTES:
-                    log.truncate(0)
-            # Calls that are on their way may yet learn that they were not heard, which makes them safe to repeat.
-            with anyio.move_on_after(1):
-                while self.calls and not lost.is_set():  # noqa: ASYNC110
-                    await anyio.sleep(0.02)
+            await self._wait_until_ended(log)
+            await self._drain(lost)
+
+    async def _wait_until_ended(self, log: TextIO) -> None:
+        while not self.ended.is_set():
+            with anyio.move_on_after(LOG_CHECK_SECONDS):
+                await self.ended.wait()
+            if not self.ended.is_set() and _size(log) > LOG_BYTES:
+                log.truncate(0)
+
+    async def _drain(self, lost: anyio.Event) -> None:
+        """Give calls in flight a moment to learn that they were not delivered, which makes them safe to repeat."""
+        with anyio.move_on_after(DRAIN_SECONDS):
+            while self.calls and not lost.is_set():  # noqa: ASYNC110
+                await anyio.sleep(DRAIN_POLL_SECONDS)
 
     def _tail(self, log: TextIO) -> str:
-        log.buffer.seek(max(0, os.fstat(log.fileno()).st_size - LOG_BYTES))
+        """A sentence that quotes the end of the server's error output, if there is any."""
+        log.buffer.seek(max(0, _size(log) - LOG_BYTES))
         text = self.entry.redact(log.buffer.read(LOG_BYTES).decode(errors="replace"))
-        text = " ".join(re.sub(r"\x1b\[[\d;]*\w|[\x00-\x1f\x7f]", " ", text[-10 * TAIL_CHARACTERS :]).split())
+        text = text[-10 * TAIL_CHARACTERS :]  # Enough to fill the quote once colours and spacing are gone.
+        text = " ".join(_TERMINAL_CODES.sub(" ", text).split())
         return f" Its last output: {text[-TAIL_CHARACTERS:]}" if text else ""
 
     async def _on_response(self, response: httpx2.Response) -> None:
@@ -205,11 +231,20 @@ class Link:
 
     async def _on_question(self, context: object, params: types.ElicitRequestParams) -> Any:
         reply = await answer(self.entry.name, self.calls, params)
-        return types.ErrorData(code=types.INVALID_REQUEST, message=reply) if isinstance(reply, str) else reply
+        if isinstance(reply, str):
+            return types.ErrorData(code=types.INVALID_REQUEST, message=reply)
+        return reply
+
+
+def _size(file: TextIO) -> int:
+    return os.fstat(file.fileno()).st_size
 
 
 class _Watched:
-    """A read stream that tells when it closes. The SDK tells only the next caller, who can't know if it was heard."""
+    """A read stream that reports when it closes.
+
+    The SDK reports that only to the next caller, who then cannot know whether its request was delivered.
+    """
 
     def __init__(self, stream: Any, on_close: Callable[[], None]) -> None:
         self._stream = stream

@@ -15,7 +15,8 @@ from mcp import types
 from roma_engine import Approval, ToolContext
 
 MAX_TRIES = 3
-SETTLE_SECONDS = 2.0
+SETTLE_SECONDS = 2.0  # For other calls to end, and so leave only the one that a question belongs to.
+SETTLE_POLL_SECONDS = 0.05
 _YES_OR_NO = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
 
@@ -27,25 +28,26 @@ class Call:
         self.clock = anyio.CancelScope(deadline=anyio.current_time() + seconds)
         self.status = 0
         """The HTTP status of the latest response to it."""
-        self.asks: set[anyio.CancelScope] = set()
+        self.open_questions: set[anyio.CancelScope] = set()
         self.answers: dict[str, types.ElicitResult] = {}
         self.replay: dict[str, types.ElicitResult] = {}
         """Answers to give again, unasked, because the server forgot them."""
         self._asked = 0
         self._pauses = 0
-        self._left = seconds
+        self._seconds_left = seconds
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         if not self._pauses:
-            self._left, self.clock.deadline = self.clock.deadline - anyio.current_time(), math.inf
+            self._seconds_left = self.clock.deadline - anyio.current_time()
+            self.clock.deadline = math.inf
         self._pauses += 1
         try:
             yield
         finally:
             self._pauses -= 1
             if not self._pauses:
-                self.clock.deadline = anyio.current_time() + self._left
+                self.clock.deadline = anyio.current_time() + self._seconds_left
 
     async def ask(self, server: str, params: types.ElicitRequestParams) -> types.ElicitResult:
         assert self.context
@@ -78,25 +80,37 @@ async def answer(server: str, calls: list[Call], params: types.ElicitRequestPara
     Over legacy stdio and SSE a question does not say which call it belongs to. Any call of the right run will do,
     since the answer goes back to the question and not to the call; a call of another run will not.
     """
-    known = current_call.get()
-    suspects = [call for call in calls if call.context and (call is known or known not in calls)]
+    candidates = _candidates(calls)
+
+    def in_flight() -> list[Call]:
+        return [call for call in candidates if call in calls]
+
     with ExitStack() as clocks:
-        for call in suspects:
+        for call in candidates:
             clocks.enter_context(call.paused())
         with anyio.move_on_after(SETTLE_SECONDS):
-            while sum(call in calls for call in suspects) > 1:  # noqa: ASYNC110
-                await anyio.sleep(0.05)
-        while live := [call for call in suspects if call in calls]:
-            if len({call.context.folder for call in live if call.context}) > 1:
+            while len(in_flight()) > 1:  # noqa: ASYNC110
+                await anyio.sleep(SETTLE_POLL_SECONDS)
+        while live := in_flight():
+            workspaces = {call.context.folder for call in live if call.context}  # Each run has its own.
+            if len(workspaces) > 1:
                 return f"Several runs are calling. Set max_concurrency = 1 under [servers.{server}] in roma.toml."
-            call = min(live, key=lambda call: len(call.asks))
+            call = min(live, key=lambda call: len(call.open_questions))
             with anyio.CancelScope() as scope:  # Cancelled if that call ends first.
-                call.asks.add(scope)
+                call.open_questions.add(scope)
                 try:
                     return await call.ask(server, params)
                 finally:
-                    call.asks.discard(scope)
+                    call.open_questions.discard(scope)
     return "Questions can be answered only during a tool call."
+
+
+def _candidates(calls: list[Call]) -> list[Call]:
+    """The calls that may have caused the question that is being handled."""
+    known = current_call.get()
+    if known and known in calls:
+        calls = [known]
+    return [call for call in calls if call.context]
 
 
 def _question(server: str, params: types.ElicitRequestParams) -> Approval:
@@ -106,9 +120,11 @@ def _question(server: str, params: types.ElicitRequestParams) -> Approval:
     fields = _fields(params)
     if len(fields) > 1:
         return Approval(kind="question", goal=params.message, note=note, output_schema=params.requested_schema)
+    if not fields:
+        note += " Answer 'yes', or reject."
     for name, field in fields.items():
         note += f" Answer with the value of {name!r}: {json.dumps(field, ensure_ascii=False)}"
-    return Approval(kind="question", goal=params.message, note=note if fields else f"{note} Answer 'yes', or reject.")
+    return Approval(kind="question", goal=params.message, note=note)
 
 
 def _fields(params: types.ElicitRequestFormParams) -> dict[str, Any]:
@@ -116,30 +132,48 @@ def _fields(params: types.ElicitRequestFormParams) -> dict[str, Any]:
 
 
 def _content(params: types.ElicitRequestParams, text: str) -> dict[str, Any] | None:
+    """The person's answer as the form's values. A ValueError says why it does not fit."""
     if isinstance(params, types.ElicitRequestURLParams):
         return None
     fields = _fields(params)
-    if not fields and _YES_OR_NO.get(text.strip().lower()) is False:
-        raise ValueError("to say no, reject the question")
-    content: Any = text.strip() if fields else ""
-    with suppress(ValueError):
-        content = json.loads(content or "{}")
-    if len(fields) == 1 and not (isinstance(content, dict) and content.keys() <= fields.keys()):
-        ((name, field),) = fields.items()
-        if field.get("type") == "string":
-            content = text.strip()
-        elif field.get("type") == "boolean":
-            content = _YES_OR_NO.get(text.strip().lower(), content)
-        content = {name: content}
-    if not isinstance(content, dict):
-        raise ValueError("it must be a JSON object")
-    defaults = {name: field["default"] for name, field in fields.items() if field.get("default") is not None}
-    content = defaults | {name: value for name, value in content.items() if name in fields and value is not None}
-    # Only the fields are checked, since a schema's references could name any address.
+    given = _parse_answer(fields, text.strip())
+    content = {name: field["default"] for name, field in fields.items() if field.get("default") is not None}
+    content |= {name: value for name, value in given.items() if name in fields and value is not None}
     for name, value in content.items():
-        rules = {key: rule for key, rule in fields[name].items() if "$ref" not in json.dumps({key: rule})}
-        for error in Draft202012Validator(rules).iter_errors(value):
-            raise ValueError(f"{name}: {error.message}")
-    if missing := [name for name in params.requested_schema.get("required") or () if name not in content]:
-        raise ValueError(f"{missing[0]} is required")
-    return dict(content)
+        _check_field(name, fields[name], value)
+    for name in params.requested_schema.get("required") or ():
+        if name not in content:
+            raise ValueError(f"{name} is required")
+    return content
+
+
+def _parse_answer(fields: dict[str, Any], text: str) -> dict[str, Any]:
+    """A form with one field may be answered with the bare value. A larger one needs a JSON object."""
+    if not fields:
+        if _YES_OR_NO.get(text.lower()) is False:
+            raise ValueError("to say no, reject the question")
+        return {}
+    value: Any = text
+    with suppress(ValueError):
+        value = json.loads(text or "{}")
+    if len(fields) > 1:
+        if not isinstance(value, dict):
+            raise ValueError("it must be a JSON object")
+        return value
+
+    if isinstance(value, dict) and value.keys() <= fields.keys():
+        return value
+    [(name, field)] = fields.items()
+    if field.get("type") == "string":
+        return {name: text}
+    if field.get("type") == "boolean":
+        return {name: _YES_OR_NO.get(text.lower(), value)}
+    return {name: value}
+
+
+def _check_field(name: str, schema: dict[str, Any], value: Any) -> None:
+    # Rules with a reference are skipped, since the validator would fetch whatever address it names.
+    rules = {key: rule for key, rule in schema.items() if "$ref" not in json.dumps({key: rule})}
+    error = next(Draft202012Validator(rules).iter_errors(value), None)
+    if error:
+        raise ValueError(f"{name}: {error.message}")

@@ -5,11 +5,10 @@ import os
 import re
 import shlex
 import shutil
-import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import Any, Literal, NamedTuple, TextIO
 from urllib.parse import urlsplit
 
 import anyio
@@ -20,25 +19,37 @@ from mcp.client.streamable_http import streamable_http_client
 from platformdirs import user_data_path
 
 from roma_engine import ToolError
+from roma_engine.support.tether import tethered
 from roma_toolkits.mcp_client.config import Entry
 from roma_toolkits.mcp_client.session.oauth import stored_login
 
 MAX_CHAIN_DEPTH = 3
 MAX_EVENT_BYTES = 128 * 1024 * 1024
 CONNECT_SECONDS = 15
+KEEPALIVE_SECONDS = 2  # Shorter than servers keep an idle connection, so that none is used just as it closes.
 
-Route = tuple[Literal["stdio", "http", "sse"], Literal["auto", "legacy"]]
+_LAUNCHER = re.compile(r"uvx?|pipx|py(thon[\d.]*)?")
+_OUR_PACKAGE = re.compile(r"roma-mcp([\[@=].*)?|roma_server.*")
+
 logging.getLogger("mcp.client").setLevel(logging.CRITICAL)  # Its tracebacks quote addresses, which may hold keys.
+
+
+class Route(NamedTuple):
+    transport: Literal["stdio", "http", "sse"]
+    handshake: Literal["auto", "legacy"]
 
 
 def routes(entry: Entry) -> list[Route]:
     """The transports and handshakes to try, in order."""
     if entry.launch.command:
         # Some old servers exit on a method that they don't know, such as the probe for the modern protocol.
-        return [("stdio", "auto"), ("stdio", "legacy")]
-    both: list[Route] = [("http", "auto"), ("sse", "legacy")]
-    named_sse = not entry.launch.type and urlsplit(entry.launch.url).path.rstrip("/").endswith("/sse")
-    return both[::-1] if entry.launch.type == "sse" or named_sse else both
+        return [Route("stdio", "auto"), Route("stdio", "legacy")]
+    http = Route("http", "auto")
+    sse = Route("sse", "legacy")
+    looks_like_sse = urlsplit(entry.launch.url).path.rstrip("/").endswith("/sse")
+    if entry.launch.type == "sse" or (not entry.launch.type and looks_like_sse):
+        return [sse, http]
+    return [http, sse]
 
 
 @asynccontextmanager
@@ -47,7 +58,8 @@ async def open_streams(
 ) -> AsyncIterator[tuple[Any, Any]]:
     """The read and write streams. A child's standard error goes to `log`."""
     if transport == "stdio":
-        async with stdio_client(await anyio.to_thread.run_sync(_child, entry), errlog=log) as streams:
+        child = await anyio.to_thread.run_sync(_child, entry)
+        async with stdio_client(child, errlog=log) as streams:
             yield streams
         return
 
@@ -57,11 +69,12 @@ async def open_streams(
             auth=None if entry.has_credentials else stored_login(entry),
             # Each call has a timeout of its own, and the policy limits how many there are.
             timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=KEEPALIVE_SECONDS),
             event_hooks={"response": [on_response]},
         )
 
-    url, http = entry.launch.url, await anyio.to_thread.run_sync(build)  # Loading certificates blocks.
+    url = entry.launch.url
+    http = await anyio.to_thread.run_sync(build)  # Loading certificates blocks.
     if transport == "sse":
         async with sse_client(
             url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=MAX_EVENT_BYTES
@@ -86,16 +99,16 @@ def _child(entry: Entry) -> StdioServerParameters:
     written = os.environ.get("ROMA_CHAIN_DEPTH", "")
     depth = int(written) if written.isdecimal() else 0
     _refuse_endless_chain(entry, words, depth)
-    if not (program := _find(words[0], entry)):
+    program = _find(words[0], entry)
+    if not program:
         raise ToolError(
             f"its command {words[0]!r} was not found, or is not executable. Install it, or give its absolute path in "
             "mcp.json: hosts often start roma-mcp with a short PATH."
         )
-    words[0] = program
-    if os.name == "posix":  # On Windows the SDK's job object does the same.
-        words = [sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py")), str(os.getpid()), *words]
+    # On Windows, where there is no tether, the SDK's job object ends the server's processes.
+    command, *arguments = tethered([program, *words[1:]], print_status=True)
     env = entry.launch.env | {"ROMA_CHAIN_DEPTH": str(depth + 1)}
-    return StdioServerParameters(command=words[0], args=words[1:], env=env, cwd=entry.folder)
+    return StdioServerParameters(command=command, args=arguments, env=env, cwd=entry.folder)
 
 
 def _find(command: str, entry: Entry) -> str | None:
@@ -106,13 +119,20 @@ def _find(command: str, entry: Entry) -> str | None:
     return found and os.path.abspath(found)
 
 
-def _refuse_endless_chain(entry: Entry, words: list[str], depth: int) -> None:
+def _starts_roma(words: list[str]) -> bool:
     program = Path(words[0]).stem.lower()
-    launched = words[1:] if re.fullmatch(r"uvx?|pipx|py(thon[\d.]*)?", program) else []
-    is_roma = program == "roma-mcp" or any(re.fullmatch(r"roma-mcp([\[@=].*)?|roma_server.*", w) for w in launched)
-    home = entry.folder / os.path.expanduser(entry.launch.env.get("ROMA_HOME") or user_data_path("roma-mcp", False))
+    if _LAUNCHER.fullmatch(program):
+        return any(_OUR_PACKAGE.fullmatch(word) for word in words[1:])
+    return program == "roma-mcp"
+
+
+def _refuse_endless_chain(entry: Entry, words: list[str], depth: int) -> None:
+    is_roma = _starts_roma(words)
+    written_home = entry.launch.env.get("ROMA_HOME") or user_data_path("roma-mcp", appauthor=False)
+    home = entry.folder / os.path.expanduser(written_home)
     if is_roma and home.resolve() == entry.home.resolve():
         raise ToolError('it is this roma-mcp itself. Remove it, or give it another ROMA_HOME in its "env".')
     # A copy behind a wrapper script is not recognised. It starts, one level too deep, and then starts nothing.
-    if depth + is_roma > MAX_CHAIN_DEPTH:
+    new_depth = depth + 1 if is_roma else depth
+    if new_depth > MAX_CHAIN_DEPTH:
         raise ToolError(f"a chain of roma-mcp servers may be {MAX_CHAIN_DEPTH} deep. Look for a loop in mcp.json.")

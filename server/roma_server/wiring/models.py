@@ -1,0 +1,63 @@
+"""Building the models that the settings describe."""
+
+from weakref import WeakValueDictionary
+
+from roma_engine.models.command import CommandModel
+from roma_engine.models.fallback import WithFallback
+from roma_engine.models.protocol import Host, Model
+from roma_engine.models.provider import ModelSettings, ProviderModel
+from roma_engine.models.throttle import Throttle
+from roma_server.config.settings import KINDS, ROLES, Shape, merge
+
+MAX_CACHED_MODELS = 128  # Far more than one set of profiles names, so only outdated settings are dropped.
+
+
+def settings_by_role(shape: Shape) -> dict[str, ModelSettings]:
+    """For each role and kind. A kind's unset fields come from executor, and a role's from default."""
+    written = {name: table.model_dump(exclude_unset=True) for name, table in shape.models.items()}
+    tables = {"default": written.get("default", {})}
+    for role in ROLES:
+        tables[role] = merge(tables["default"], written.get(role, {}))
+    for kind in KINDS:
+        tables[kind] = merge(tables["executor"], written.get(kind, {}))
+    return {name: ModelSettings(**table) for name, table in tables.items()}
+
+
+class Models:
+    """Runs with equal settings share one model, and the models of one provider share its rate limit."""
+
+    def __init__(self) -> None:
+        self._cache: dict[str, Model] = {}
+        """The least recently used comes first."""
+        self._throttles: WeakValueDictionary[tuple[object, ...], Throttle] = WeakValueDictionary()
+
+    def get(self, settings: ModelSettings) -> Model | Host:
+        if settings.model == "host" and not settings.command:
+            return Host()
+        key = settings.model_dump_json()
+        if settings.api_key:  # The JSON has only asterisks for it.
+            key += settings.api_key.get_secret_value()
+        model = self._cache.pop(key, None) or self._build(settings)
+        self._cache[key] = model
+        if len(self._cache) > MAX_CACHED_MODELS:
+            del self._cache[next(iter(self._cache))]
+        return model
+
+    def _build(self, settings: ModelSettings) -> Model:
+        model: Model = CommandModel(settings) if settings.command else self._provider_model(settings)
+        if not settings.fallback:
+            return model
+        inherited = {"temperature", "max_tokens", "context_tokens", "timeout_seconds"}
+        if not settings.command and _provider(settings.fallback) == _provider(settings.model):
+            inherited |= {"api_base", "api_key"}
+        fallback = ModelSettings(model=settings.fallback, **settings.model_dump(include=inherited))
+        return WithFallback(model, self._provider_model(fallback))
+
+    def _provider_model(self, settings: ModelSettings) -> ProviderModel:
+        key = (_provider(settings.model), settings.api_base, settings.rpm, settings.tpm)
+        throttle = self._throttles.setdefault(key, Throttle(settings.rpm, settings.tpm))
+        return ProviderModel(settings, throttle)
+
+
+def _provider(model: str) -> str:
+    return model.partition("/")[0]
