@@ -8,7 +8,8 @@ from typing import Any
 
 from roma_engine.errors import RomaError, first_cause
 from roma_engine.models.protocol import Model
-from roma_engine.models.provider import ModelSettings, ProviderModel
+from roma_engine.models.provider import ProviderModel
+from roma_engine.models.settings import ModelSettings
 from roma_engine.owner import open_run, own
 from roma_engine.roles.model_roles import ModelRoles
 from roma_engine.runtime.run import Roles, Services

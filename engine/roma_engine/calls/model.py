@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from roma_engine.errors import Failure, Interruption, first_cause
-from roma_engine.models.protocol import Host, Model, Reply, Request, Traits, as_prompt, estimate
+from roma_engine.models.protocol import Host, Model, Reply, Request, Traits, as_prompt, estimate, reply_tokens
 from roma_engine.runtime.budget import Claim
 from roma_engine.runtime.journal import dump
 from roma_engine.runtime.run import Place
@@ -97,4 +97,6 @@ def _claim(request: Request, inputs: str, traits: Traits) -> Claim:
         tokens += FRAMING_TOKENS + IMAGE_TOKENS * len(message.images or ())
     if request.tools:
         tokens += TOOLS_TOKENS
-    return Claim(tokens, traits.max_tokens, traits.input_price or 0.0, traits.output_price or 0.0)
+    return Claim(
+        tokens, reply_tokens(traits, request.wants_longer_reply), traits.input_price or 0.0, traits.output_price or 0.0
+    )

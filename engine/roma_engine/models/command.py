@@ -14,7 +14,7 @@ from anyio.abc import ByteReceiveStream, Process
 from roma_engine.errors import Failure, Interruption
 from roma_engine.models.faults import account_fault
 from roma_engine.models.protocol import Reply, Request, Traits, as_prompt
-from roma_engine.models.provider import ModelSettings
+from roma_engine.models.settings import ModelSettings
 from roma_engine.support.tether import tethered
 
 LONGEST_OUTPUT = 10_000_000  # Bytes.

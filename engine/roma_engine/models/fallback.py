@@ -15,6 +15,7 @@ class WithFallback:
         return Traits(
             prompt_characters=min(traits.prompt_characters for traits in both),
             max_tokens=min(traits.max_tokens for traits in both),
+            most_tokens=min(traits.most_tokens for traits in both),
             native_tools=all(traits.native_tools for traits in both),
             vision=all(traits.vision for traits in both),
             input_price=max((traits.input_price for traits in both if traits.input_price is not None), default=None),

@@ -18,6 +18,9 @@ class Call(BaseModel):
     id: str = ""
     name: str
     arguments: dict[str, Any] | str = Field(default_factory=dict)
+    carry: dict[str, Any] | None = Field(
+        default=None, description="Fields that the provider wants back with this call, such as a thought signature."
+    )
 
 
 class Message(BaseModel):
@@ -44,6 +47,12 @@ class Request(BaseModel):
     wants_json: bool = False
     reply_schema: dict[str, Any] | None = Field(default=None, description="What the final reply must satisfy, as JSON.")
     max_tokens: int = 0
+    must_answer: bool = Field(
+        default=False, description="No tool may be called. They stay listed, so that the prompt's start is unchanged."
+    )
+    wants_longer_reply: int = Field(
+        default=0, description="How many of this conversation's replies were cut off. Each doubles `max_tokens`."
+    )
 
     @property
     def task(self) -> str:
@@ -56,6 +65,7 @@ class Reply(BaseModel):
     calls: list[Call] = Field(default_factory=list)
     cut_off: bool = False
     refused: bool = Field(default=False, description="The provider's content filter ended the reply.")
+    broken: bool = Field(default=False, description="The provider marked the reply as malformed or unfinished.")
     sources: list[Source] = Field(default_factory=list, description="What a host consulted with its own tools.")
     carry: dict[str, Any] | None = Field(
         default=None, description="Reasoning that the provider wants back on the next turn."
@@ -75,6 +85,14 @@ class Traits:
     vision: bool = False
     input_price: float | None = None
     output_price: float | None = None
+    most_tokens: int = 0
+    """The longest reply that may be asked for after a cut-off. Below `max_tokens`, it means no longer one."""
+
+
+def reply_tokens(traits: Traits, cut_offs: int) -> int:
+    """The allowance for a reply, in a conversation that has had so many cut off."""
+    doubled = traits.max_tokens << cut_offs
+    return max(min(doubled, traits.most_tokens), traits.max_tokens)
 
 
 class Model(Protocol):

@@ -8,63 +8,27 @@ import sys
 import warnings
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import anyio
 from anyio import to_thread
-from pydantic import Field, SecretStr
 
 from roma_engine.errors import Failure, Interruption
 from roma_engine.models import wire
 from roma_engine.models.faults import REMEDIES, Fault, classify
 from roma_engine.models.protocol import CHARACTERS_A_TOKEN, Call, Reply, Request, Traits, estimate
+from roma_engine.models.settings import MILLION, ModelSettings
 from roma_engine.models.throttle import Throttle
 from roma_engine.text.json_replies import values
 from roma_engine.text.strings import scrub
-from roma_engine.values.tasks import Strict, Usage
+from roma_engine.values.tasks import Usage
 
 ATTEMPTS = {"rate_limited": 8, "provider_error": 3, "timeout": 3, "unreachable": 3}
 MOST_ADAPTATIONS = 6
 FIRST_BACKOFF_SECONDS = 0.5  # It doubles with each attempt.
 LONGEST_RETRY_AFTER_SECONDS = 300  # A longer wait is a spent quota, and the run is better off interrupted.
-MILLION = 1_000_000
-
-
-class ModelSettings(Strict):
-    """One `[models.NAME]` table."""
-
-    model: str = Field(default="host", min_length=1)
-    command: list[str] | None = Field(default=None, min_length=1)
-    api_base: str | None = None
-    api_key: SecretStr | None = None
-    temperature: float | None = Field(default=None, ge=0)
-    max_tokens: int | None = Field(default=None, ge=1)
-    context_tokens: int | None = Field(default=None, ge=1024)
-    timeout_seconds: float = Field(default=300, gt=0)
-    vision: bool | None = None
-    input_usd_per_million: float | None = Field(default=None, ge=0)
-    output_usd_per_million: float | None = Field(default=None, ge=0)
-    rpm: int | None = Field(default=None, ge=1)
-    tpm: int | None = Field(default=None, ge=1)
-    fallback: str | None = None
-
-    def traits(self, known: dict[str, Any], *, native_tools: bool) -> Traits:
-        """These settings, filled in from what LiteLLM's model list knows."""
-        context = self.context_tokens or min(known.get("max_input_tokens") or 32_000, 128_000)
-        max_tokens = self.max_tokens or min(known.get("max_output_tokens") or 8192, 8192, context // 4)
-        prices = [
-            given / MILLION
-            if given is not None
-            else max((known[key] for key in keys if known.get(key) is not None), default=None)
-            for given, keys in (
-                (self.input_usd_per_million, ("input_cost_per_token", "cache_creation_input_token_cost")),
-                (self.output_usd_per_million, ("output_cost_per_token", "output_cost_per_reasoning_token")),
-            )
-        ]
-        vision = bool(known.get("supports_vision")) if self.vision is None else self.vision
-        # Three characters a token leaves a margin for text that is denser than English prose.
-        return Traits(3 * max(context - max_tokens, context // 2), max_tokens, native_tools, vision, *prices)
 
 
 @cache
@@ -104,9 +68,24 @@ class ProviderModel:
         litellm = _import()
         with suppress(Exception):  # For a model that it does not list, LiteLLM raises errors of many classes.
             self._known = dict(litellm.get_model_info(self.name, api_base=self._settings.api_base))
-        return self._settings.traits(
+        traits = self._settings.traits(
             self._known, native_tools=self._known.get("supports_function_calling") is not False
         )
+        settings = self._settings
+        return replace(
+            traits,
+            input_price=self._price(
+                settings.input_usd_per_million, "input_cost_per_token", "cache_creation_input_token_cost"
+            ),
+            output_price=self._price(
+                settings.output_usd_per_million, "output_cost_per_token", "output_cost_per_reasoning_token"
+            ),
+        )
+
+    def _price(self, given: float | None, *keys: str) -> float | None:
+        if given is not None:
+            return given / MILLION
+        return max((self._known[key] for key in keys if self._known.get(key) is not None), default=None)
 
     async def complete(self, request: Request) -> Reply:
         await self.traits()
@@ -175,6 +154,7 @@ class ProviderModel:
             text=scrub(message.content or ""),
             calls=calls,
             cut_off=choice.finish_reason == "length",
+            broken=choice.finish_reason in ("error", "malformed_function_call"),
             refused=choice.finish_reason == "content_filter",
             carry=scrub(json.loads(json.dumps(carry, default=dict))) if calls and carry else None,
             usage=self._usage(response, characters),

@@ -61,6 +61,7 @@ def arguments(request: Request, quirks: Quirks, *, temperature: float | None, ma
         "max_completion_tokens" if quirks.completion_tokens else "max_tokens": request.max_tokens,
         "temperature": temperature,
         "tools": [{"type": "function", "function": tool.model_dump()} for tool in tools] or None,
+        "tool_choice": "none" if tools and request.must_answer else None,
         "response_format": {"type": "json_object"} if request.wants_json and not tools else None,
     }
     return {name: value for name, value in wanted.items() if value is not None and name not in quirks.without}

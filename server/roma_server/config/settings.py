@@ -17,7 +17,7 @@ from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_va
 
 from roma_engine import Limits, RomaError, Strict, ToolError
 from roma_engine.errors import explain, unknown
-from roma_engine.models.provider import ModelSettings
+from roma_engine.models.settings import ModelSettings, not_inherited
 from roma_engine.support.variables import UnsetVariable, Variables
 from roma_engine.values.spec import Atomizer, Verify
 from roma_toolkits.formats.text import decode
@@ -136,8 +136,7 @@ class Settings(Shape):
     def _api_keys(self) -> Iterator[str]:
         for shape in (self, *self.profiles.values()):
             for model in shape.models.values():
-                if model.api_key:
-                    yield model.api_key.get_secret_value()
+                yield from model.secrets()
         for name, value in os.environ.items():
             if _SECRET_NAME.search(name) and not os.path.isabs(value):  # The path of a key file is no secret.
                 yield value
@@ -172,9 +171,8 @@ def load() -> Settings:
 
 def merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
     """Merge nested tables key by key. Where both have a value, `upper` wins."""
-    merged = dict(lower)
-    if isinstance(upper.get("model"), str):
-        merged.pop("command", None)  # An inherited command would be run in place of the model that was named.
+    dropped = not_inherited(lower, upper)
+    merged = {key: value for key, value in lower.items() if key not in dropped}
     for key, value in upper.items():
         if isinstance(value, dict) and isinstance(merged.get(key), dict):
             merged[key] = merge(merged[key], value)

@@ -5,7 +5,8 @@ from weakref import WeakValueDictionary
 from roma_engine.models.command import CommandModel
 from roma_engine.models.fallback import WithFallback
 from roma_engine.models.protocol import Host, Model
-from roma_engine.models.provider import ModelSettings, ProviderModel
+from roma_engine.models.provider import ProviderModel
+from roma_engine.models.settings import ModelSettings, provider_of
 from roma_engine.models.throttle import Throttle
 from roma_server.config.settings import KINDS, ROLES, Shape, merge
 
@@ -32,7 +33,7 @@ class Models:
         self._throttles: WeakValueDictionary[tuple[object, ...], Throttle] = WeakValueDictionary()
 
     def get(self, settings: ModelSettings) -> Model | Host:
-        if settings.model == "host" and not settings.command:
+        if settings.model == "host" and not settings.is_program:
             return Host()
         key = settings.model_dump_json()
         if settings.api_key:  # The JSON has only asterisks for it.
@@ -44,20 +45,16 @@ class Models:
         return model
 
     def _build(self, settings: ModelSettings) -> Model:
-        model: Model = CommandModel(settings) if settings.command else self._provider_model(settings)
+        model: Model = CommandModel(settings) if settings.is_program else self._provider_model(settings)
         if not settings.fallback:
             return model
         inherited = {"temperature", "max_tokens", "context_tokens", "timeout_seconds"}
-        if not settings.command and _provider(settings.fallback) == _provider(settings.model):
+        if not settings.is_program and provider_of(settings.fallback) == provider_of(settings.model):
             inherited |= {"api_base", "api_key"}
         fallback = ModelSettings(model=settings.fallback, **settings.model_dump(include=inherited))
         return WithFallback(model, self._provider_model(fallback))
 
     def _provider_model(self, settings: ModelSettings) -> ProviderModel:
-        key = (_provider(settings.model), settings.api_base, settings.rpm, settings.tpm)
+        key = (provider_of(settings.model), settings.api_base, settings.rpm, settings.tpm)
         throttle = self._throttles.setdefault(key, Throttle(settings.rpm, settings.tpm))
         return ProviderModel(settings, throttle)
-
-
-def _provider(model: str) -> str:
-    return model.partition("/")[0]

@@ -9,7 +9,8 @@ from anyio.abc import TaskGroup
 from roma_engine import ModelRoles, ToolContext, Toolkit, ToolResult
 from roma_engine.models.fallback import WithFallback
 from roma_engine.models.protocol import Host, Model
-from roma_engine.models.provider import ModelSettings, ProviderModel, close_connections
+from roma_engine.models.provider import ProviderModel, close_connections
+from roma_engine.models.settings import ModelSettings
 from roma_engine.runtime.run import Services
 from roma_engine.runtime.slots import Slots
 from roma_engine.storage.records import RunRecord, Step
