@@ -30,6 +30,7 @@ __all__ = [
     "FunctionModel",
     "Gap",
     "Interruption",
+    "Item",
     "Limits",
     "Message",
     "Model",

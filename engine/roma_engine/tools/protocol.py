@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, JsonValue, ValidationError, create_model
 from pydantic_core import to_json, to_jsonable_python
 
 from roma_engine.errors import ToolError, explain
-from roma_engine.values.tasks import Approval, Decision, Gap, Kind, Source, Strict, Usage
+from roma_engine.values.tasks import Approval, Decision, Gap, Item, Kind, Source, Strict, Usage
 
 Effects = Literal["none", "workspace", "outside"]
 
@@ -28,6 +28,7 @@ class ToolResult(BaseModel):
     text: str
     is_error: bool = False
     data: JsonValue = Field(default=None, description="The same content as a value, for programs, tables and for_each.")
+    items: list[Item] | None = Field(default=None, description="For for_each, in place of `data`: items with content.")
     sources: list[Source] = Field(default_factory=list)
     images: list[str] = Field(default_factory=list, description="Workspace files for a model that can see.")
     cites: bool = Field(default=False, description="The text is a nested agent's, and `[n]` cites `sources[n - 1]`.")

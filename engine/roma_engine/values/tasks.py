@@ -65,6 +65,16 @@ class Gap(BaseModel):
     reason: str
 
 
+class Item(BaseModel):
+    """One of the things that a `for_each` is done for."""
+
+    name: str = Field(description="What tables and gaps call it.")
+    value: JsonValue = Field(default=None, description="What `{item}` stands for. An object's keys are its fields.")
+    fields: dict[str, JsonValue] = Field(default_factory=dict, description="More fields, for `{item.FIELD}`.")
+    content: str | None = Field(default=None, description="The text that is put into its leaf's prompt.")
+    error: str = Field(default="", description="Why it could not be read.")
+
+
 class Subtask(Strict):
     """One entry of a plan."""
 
