@@ -14,16 +14,20 @@ from roma_server.serve.guard import guarded
 from tests.harness import inside
 
 
+class ServerWithoutSignals(uvicorn.Server):
+    def capture_signals(self):
+        """Leave Ctrl-C to pytest."""
+        return nullcontext()
+
+
 @asynccontextmanager
 async def served(script=None, **options):
     """Yields the host of `inside`, with the server's `url` and an `http` client for it."""
     try:
         async with inside(script, **options) as host, anyio.create_task_group() as tasks:
             app = await guarded(rest_app(host.runs), host.runs, settings.load(), "127.0.0.1")
-            server = uvicorn.Server(
-                uvicorn.Config(app, log_level="warning", ws="none", lifespan="off", timeout_graceful_shutdown=0)
-            )
-            server.capture_signals = nullcontext
+            config = uvicorn.Config(app, log_level="warning", ws="none", lifespan="off", timeout_graceful_shutdown=0)
+            server = ServerWithoutSignals(config)
             listener = socket.create_server(("127.0.0.1", 0))
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             tasks.start_soon(server.serve, [listener])

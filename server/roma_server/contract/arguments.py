@@ -21,7 +21,8 @@ def _not_blank(text: str) -> str:
 
 
 def _valid_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    if problem := check_schema(schema):
+    problem = check_schema(schema)
+    if problem:
         raise ValueError(f"it is not a usable JSON Schema: {problem}")
     return schema
 
@@ -40,39 +41,56 @@ class Arguments(Strict):
     @model_validator(mode="before")
     @classmethod
     def _as_declared(cls, data: Any) -> Any:
-        data = _declared(scrub(data), cls)
+        data = _coerce_fields(scrub(data), cls)
         if isinstance(data, dict) and isinstance(data.get("subtasks"), list):
-            data["subtasks"] = [_declared(entry, Subtask) for entry in data["subtasks"]]
+            data["subtasks"] = [_coerce_fields(entry, Subtask) for entry in data["subtasks"]]
         return data
 
 
-def _declared(data: Any, model: type[Strict]) -> Any:
+def _coerce_fields(data: Any, model: type[Strict]) -> Any:
+    """Bring each value to its field's type, and drop nulls so that defaults apply."""
     if not isinstance(data, dict):
         return data
-    fields = model.model_fields
-    given = {key: value for key, value in data.items() if value is not None or key not in fields}
-    return {key: _coerce(value, fields[key].annotation) if key in fields else value for key, value in given.items()}
+    coerced = {}
+    for name, value in data.items():
+        field = model.model_fields.get(name)
+        if field is None:
+            coerced[name] = value  # Validation will refuse it, and name the nearest field.
+        elif value is not None:
+            coerced[name] = _coerce(value, _accepted_types(field.annotation))
+    return coerced
 
 
-def _coerce(value: Any, annotation: Any) -> Any:
-    kinds = _kinds(annotation)
-    if isinstance(value, str) and kinds & {list, dict}:
+def _coerce(value: Any, accepted: set[type]) -> Any:
+    if isinstance(value, str) and accepted & {list, dict}:
         try:
-            value = json.loads(value) if value.strip()[:1] in ("[", "{") else value.strip() or None
+            value = _parse_container(value)
         except (ValueError, RecursionError):
             return value
-    if list in kinds and not isinstance(value, list):
+    if list in accepted and not isinstance(value, list):
         return [] if value is None else [value]
-    if str in kinds and isinstance(value, dict | list):
+    if str in accepted and isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False)
     return value
 
 
-def _kinds(annotation: Any) -> set[Any]:
+def _parse_container(text: str) -> Any:
+    """Text that was sent for a list or an object: JSON, a lone item, or blank for nothing."""
+    stripped = text.strip()
+    if stripped.startswith(("[", "{")):
+        return json.loads(text)
+    return stripped or None
+
+
+def _accepted_types(annotation: Any) -> set[type]:
+    """Which of list, dict and str an annotation allows, looking inside unions and Annotated."""
     origin = get_origin(annotation) or annotation
     if origin in (list, dict, str):
         return {origin}
-    return {kind for inner in get_args(annotation) for kind in _kinds(inner)}
+    accepted: set[type] = set()
+    for inner in get_args(annotation):
+        accepted |= _accepted_types(inner)
+    return accepted
 
 
 class Waiting(Arguments):
@@ -138,10 +156,12 @@ class HostSource(Arguments):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_an_address(cls, data: Any) -> Any:
+    def _accept_url_or_text(cls, data: Any) -> Any:
         if isinstance(data, dict):
             return {"uri" if key == "url" else key: value for key, value in data.items()}
-        return {"uri": data} if isinstance(data, str) else data
+        if isinstance(data, str):
+            return {"uri": data}
+        return data
 
 
 class Answer(Arguments):

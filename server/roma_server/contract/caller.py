@@ -28,6 +28,11 @@ class Caller:
     """What is left of the budget of the run above."""
     traceparent: str | None = None
 
+    @property
+    def only_runs_of(self) -> str | None:
+        """Whose runs this caller may list. None is everyone's."""
+        return None if self.admin else self.name
+
 
 def caller_of_request(request: "Request | None", meta: Mapping[str, Any] | None = None) -> Caller:
     """Whom the HTTP guard admitted, or without HTTP the operator. `meta` is an MCP request's `_meta`."""

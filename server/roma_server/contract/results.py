@@ -1,30 +1,43 @@
-"""What the REST routes return, for the OpenAPI document. Fields may be added, so clients should ignore unknown ones."""
+"""What the verbs return, on every face. Fields may be added, so clients should ignore unknown ones.
+
+The service builds these models, and the OpenAPI document is made from them. Fields are sent in the order given here.
+"""
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from roma_engine.values.tasks import Approval, Gap, Source
 
+Json = dict[str, Any]
 Status = Literal[
     "running", "needs_approval", "needs_input", "interrupted", "completed", "partial", "failed", "cancelled"
 ]
 
 
-class Refusal(BaseModel):
+class Output(BaseModel):
+    # Validators are built on first use, which keeps the server's start quick.
+    model_config = ConfigDict(defer_build=True)
+
+    def as_json(self) -> Json:
+        """The form that callers get. An optional field that was never set is left out."""
+        return self.model_dump(exclude_unset=True)
+
+
+class Refusal(Output):
     error: str = Field(description="The cause, and what would be right.")
 
 
-class Health(BaseModel):
+class Health(Output):
     status: Literal["ok"]
 
 
-class Progress(BaseModel):
+class Progress(Output):
     done: int
     total: int
 
 
-class Usage(BaseModel):
+class Usage(Output):
     model_calls: int
     input_tokens: int
     output_tokens: int
@@ -33,19 +46,19 @@ class Usage(BaseModel):
     seconds: float
 
 
-class Summary(BaseModel):
+class Summary(Output):
     run_id: str
     status: Status
     progress: Progress
     usage: Usage
 
 
-class Fault(BaseModel):
+class Fault(Output):
     code: str
     message: str
 
 
-class Artifact(BaseModel):
+class Artifact(Output):
     name: str
     path: str = Field(description="Where the file is on the server.")
     uri: str
@@ -53,23 +66,27 @@ class Artifact(BaseModel):
     node_id: str
 
 
-class Artifacts(BaseModel):
+class Artifacts(Output):
     artifacts: list[Artifact]
 
 
-class PendingApproval(Approval):
+class Pending(Output):
     id: str
     node_id: str
 
 
-class PendingRequest(BaseModel):
-    id: str
-    node_id: str
+class PendingApproval(Approval, Pending):
+    pass
+
+
+class PendingRequest(Pending):
     role: str
     prompt: str
 
 
-class Result(Summary):
+class Result(Output):
+    run_id: str
+    status: Status
     next: str = Field(description="What to do now.")
     answer: str | None
     data: Any = Field(description="The answer as JSON, valid against output_schema.")
@@ -82,6 +99,8 @@ class Result(Summary):
     approvals: list[PendingApproval]
     requests: list[PendingRequest]
     omitted: int = Field(description="How many list items did not fit.")
+    progress: Progress
+    usage: Usage
     warnings: list[str]
 
 
@@ -90,12 +109,12 @@ class ListedRun(Summary):
     started_at: str
 
 
-class RunList(BaseModel):
+class RunList(Output):
     runs: list[ListedRun]
     next_cursor: str | None
 
 
-class Node(BaseModel):
+class Node(Output):
     id: str
     key: str
     goal: str
@@ -108,7 +127,7 @@ class Node(BaseModel):
     note: str = ""
 
 
-class Step(BaseModel):
+class StepSummary(Output):
     path: str
     role: str
     state: str
@@ -117,15 +136,49 @@ class Step(BaseModel):
     ended_at: str | None
     usage: Usage
     files: list[str]
+
+
+class Step(StepSummary):
+    offset: int = Field(default=0, description="If present, inputs and output are pieces of JSON text from here on.")
     inputs: Any
     output: Any
-    offset: int = Field(default=0, description="If present, inputs and output are pieces of JSON text from here on.")
 
 
-class Trace(Summary):
+class TracePage(Output):
     nodes: list[Node] = Field(default_factory=list, description="Without node_id.")
     node: Node | None = Field(default=None, description="With node_id, as are result and steps.")
     result: str | None = None
     steps: list[Step] = Field(default_factory=list)
     text: str = Field(default="", description="In place of the others, for the formats text and mermaid.")
     next_cursor: str | None
+
+
+class Trace(TracePage, Summary):
+    pass
+
+
+class Executor(Output):
+    name: str
+    health: str
+    tools: list[str]
+    tool_count: int = 0
+    description: str = ""
+
+
+class Identity(Output):
+    name: str
+    admin: bool
+    quota: Any
+
+
+class Description(Output):
+    version: str
+    home: str | None = Field(description="Null unless the caller is an admin.")
+    models: dict[str, str]
+    verify: str
+    profiles: dict[str, str]
+    limits: dict[str, int | float]
+    roots: list[str]
+    executors: list[Executor]
+    omitted: int = Field(description="How many tools or executors did not fit.")
+    identity: Identity | None = None

@@ -20,7 +20,7 @@ Goal:
 {goal}"""
 
 
-def listed() -> list[Prompt]:
+def list_prompts() -> list[Prompt]:
     with protocol_errors():
         known = profiles.descriptions(settings.load())
     return [
@@ -28,14 +28,22 @@ def listed() -> list[Prompt]:
     ]
 
 
-def filled(name: str, arguments: dict[str, Any]) -> GetPromptResult:
+def get_prompt(name: str, arguments: dict[str, Any]) -> GetPromptResult:
     with protocol_errors():
-        if name not in (known := profiles.descriptions(settings.load())):
+        known = profiles.descriptions(settings.load())
+        if name not in known:
             raise RomaError(unknown("prompt", name, known))
-        if extra := arguments.keys() - {"goal"}:
-            raise RomaError(unknown("argument", min(extra), ["goal"]))
-        if not 0 < len(goal := arguments.get("goal", "").strip()) <= LONGEST_GOAL:
-            raise RomaError(f"The prompt {name} needs a goal, of at most {LONGEST_GOAL:,} characters.")
+        goal = _goal(name, arguments)
     text = _TEXT.format(profile=json.dumps(name, ensure_ascii=False), goal=goal)
     message = PromptMessage(role="user", content=TextContent(type="text", text=text))
     return GetPromptResult(description=known[name] or None, messages=[message])
+
+
+def _goal(prompt: str, arguments: dict[str, Any]) -> str:
+    extra = arguments.keys() - {"goal"}
+    if extra:
+        raise RomaError(unknown("argument", min(extra), ["goal"]))
+    goal: str = arguments.get("goal", "").strip()
+    if not goal or len(goal) > LONGEST_GOAL:
+        raise RomaError(f"The prompt {prompt} needs a goal, of at most {LONGEST_GOAL:,} characters.")
+    return goal

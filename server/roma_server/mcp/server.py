@@ -1,7 +1,6 @@
 """The MCP face."""
 
 from collections.abc import Iterable
-from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -21,16 +20,12 @@ from roma_server.config import settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
 from roma_server.contract.verbs import VERBS
-from roma_server.mcp import app as mcp_app
-from roma_server.mcp import confirm as confirming
-from roma_server.mcp import prompts as mcp_prompts
-from roma_server.mcp import resources as mcp_resources
-from roma_server.mcp import tasks as mcp_tasks
+from roma_server.mcp import confirm, prompts, resources, sdk, tasks
+from roma_server.mcp.app import ViewerApp
 from roma_server.mcp.subscriptions import Subscriptions, background
 from roma_server.mcp.tools import INSTRUCTIONS, tool_list
-from roma_server.mcp.wire import caller_of, tool_result
-from roma_server.service import answers as answering
-from roma_server.service.runs import Progress, Runs
+from roma_server.mcp.wire import RequestContext, caller_of, progress_message, tool_result
+from roma_server.service.runs import Runs
 
 QUIET_SECONDS = 10  # Hosts that see no progress for long give up on a call.
 
@@ -44,36 +39,45 @@ class RomaServer(MCPServer[Any]):
             instructions=INSTRUCTIONS,
             version=version("roma-mcp"),
             log_level="WARNING",
-            extensions=[mcp_tasks.Tasks(runs), mcp_app.extension(runs)],
+            extensions=[tasks.Tasks(runs), ViewerApp(runs)],
             lifespan=background,
         )
         self.runs = runs
         # Work that a request starts would inherit the SDK's span, and send leaf servers that in place of its own.
-        self.middleware[:] = [layer for layer in self.middleware if type(layer).__name__ != "OpenTelemetryMiddleware"]
-        # MCPServer has no public way to let these depend on who is asking.
-        handle, subscriptions = self._lowlevel_server.add_request_handler, Subscriptions(runs)
-        handle("resources/list", types.PaginatedRequestParams, partial(mcp_resources.page, runs, self.list_resources))
-        handle("subscriptions/listen", types.SubscriptionsListenRequestParams, subscriptions.listen)
-        handle("resources/subscribe", types.SubscribeRequestParams, subscriptions.subscribe)
-        handle("resources/unsubscribe", types.UnsubscribeRequestParams, subscriptions.unsubscribe)
+        sdk.remove_tracing(self)
+        subscriptions = Subscriptions(runs)
+        sdk.handle(self, "resources/list", types.PaginatedRequestParams, self._list_resources_of_caller)
+        sdk.handle(self, "subscriptions/listen", types.SubscriptionsListenRequestParams, subscriptions.listen)
+        sdk.handle(self, "resources/subscribe", types.SubscribeRequestParams, subscriptions.subscribe)
+        sdk.handle(self, "resources/unsubscribe", types.UnsubscribeRequestParams, subscriptions.unsubscribe)
+
+    async def _list_resources_of_caller(
+        self, request: RequestContext, params: types.PaginatedRequestParams
+    ) -> types.ListResourcesResult:
+        """The first page starts with the resources that belong to no run."""
+        page = await resources.list_page(self.runs, caller_of(request), params.cursor)
+        if not params.cursor:
+            page.resources = [*await self.list_resources(), *page.resources]
+        return page
 
     async def list_resource_templates(self) -> list[ResourceTemplate]:
-        return mcp_resources.TEMPLATES
+        return resources.TEMPLATES
 
     async def read_resource(
         self, uri: AnyUrl | str, context: Context[Any, Any] | None = None
     ) -> Iterable[ReadResourceContents] | InputRequiredResult:
-        if context and (address := mcp_resources.Address.of(str(uri))):
-            return [await mcp_resources.read(self.runs, caller_of(context.request_context), address)]
+        address = resources.Address.parse(str(uri))
+        if context and address:
+            return [await resources.read(self.runs, caller_of(context.request_context), address)]
         return await super().read_resource(uri, context)
 
     async def list_prompts(self) -> list[Prompt]:
-        return mcp_prompts.listed()
+        return prompts.list_prompts()
 
     async def get_prompt(
         self, name: str, arguments: dict[str, Any] | None = None, context: Context[Any, Any] | None = None
     ) -> GetPromptResult:
-        return mcp_prompts.filled(name, arguments or {})
+        return prompts.get_prompt(name, arguments or {})
 
     async def list_tools(self) -> list[Tool]:
         return tool_list()
@@ -93,12 +97,14 @@ class RomaServer(MCPServer[Any]):
             raise ToolError(str(error)) from None
 
     async def _call(self, given: arguments.Arguments, caller: Caller, context: Context[Any, Any]) -> HandlerResult:
-        runs, started = self.runs, anyio.current_time()
+        runs = self.runs
+        started = anyio.current_time()
         match given:
             case arguments.GetTrace():
                 return tool_result(await runs.trace(caller, given))
             case arguments.Cancel():
-                return tool_result(await runs.wait(caller, await runs.cancel(caller, given), 0))
+                run_id = await runs.cancel(caller, given)
+                return tool_result(await runs.wait(caller, run_id, 0))
             case arguments.Plan():
                 run_id = await runs.solve(caller, given)
             case arguments.Rerun():
@@ -107,47 +113,56 @@ class RomaServer(MCPServer[Any]):
                 run_id = await runs.respond(caller, given)
             case arguments.Approve():
                 confirmed = await self._confirm(given, caller, context)
-                if confirmed is False:
-                    return tool_result(await runs.wait(caller, given.run_id, 0) | {"next": confirming.UNCONFIRMED})
-                if confirmed is not True:
+                if isinstance(confirmed, InputRequiredResult):
                     return confirmed
+                if not confirmed:
+                    unchanged = await runs.wait(caller, given.run_id, 0)
+                    return tool_result({**unchanged, "next": confirm.UNCONFIRMED})
                 run_id = await runs.approve(caller, given)
             case _:
                 return tool_result(await runs.describe(caller))
-        seconds = given.wait_seconds - (anyio.current_time() - started)
-        if mcp_tasks.declared(context.request_context):
-            return await mcp_tasks.result_or_task(runs, caller, run_id, seconds)
-        return tool_result(await runs.wait(caller, run_id, seconds, _reporter(context)))
+
+        seconds_left = given.wait_seconds - (anyio.current_time() - started)
+        if tasks.is_declared(context.request_context):
+            return await tasks.result_or_task(runs, caller, run_id, seconds_left)
+        return tool_result(await runs.wait(caller, run_id, seconds_left, _ProgressReporter(context).report))
 
     async def _confirm(
         self, given: arguments.Approve, caller: Caller, context: Context[Any, Any]
     ) -> bool | InputRequiredResult:
-        """A roma-mcp above this one in a chain has asked the person already."""
-        current = settings.load()
-        if (
-            given.decision != "approve"
-            or caller.chain_depth
-            or not (current.confirm_approvals and confirming.can_ask(context))
-        ):
+        """Have the person confirm an approval in the host's dialog. It is True also where no dialog is called for."""
+        if given.decision != "approve":
             return True
-        steps = await answering.decide(self.runs.wiring, current, await self.runs.get(caller, given.run_id), given)
+        if caller.chain_depth:  # The roma-mcp above this one has asked the person already.
+            return True
+        if not (settings.load().confirm_approvals and confirm.can_ask(context)):
+            return True
+        steps = await self.runs.approvals_meant(caller, given)
         if not steps:
             return True
         given.approval_ids = [step.id for step in steps]  # Nothing that appears meanwhile is approved with these.
-        return await confirming.confirm(context, steps, given)
+        return await confirm.confirm(context, steps, given)
 
 
-def _reporter(context: Context[Any, Any]) -> Progress:
-    done, beats, sent = -1, 0, 0.0
+class _ProgressReporter:
+    """Sends a progress notification when a node finishes, and a heartbeat when none has for a while."""
 
-    async def report(run: RunRecord) -> None:
-        nonlocal done, beats, sent
-        if run.done > done or anyio.current_time() - sent > QUIET_SECONDS:
-            beats = 0 if run.done > done else beats + 1
-            done, sent = run.done, anyio.current_time()
-            # The protocol wants each value above the last, so a beat with no news creeps towards the next node.
-            await context.report_progress(
-                done + beats / (beats + 100), run.nodes, f"{done} of {run.nodes} nodes done ({run.id})"
-            )
+    def __init__(self, context: Context[Any, Any]) -> None:
+        self._context = context
+        self._done = -1
+        self._heartbeats = 0
+        self._sent_at = 0.0
 
-    return report
+    async def report(self, run: RunRecord) -> None:
+        now = anyio.current_time()
+        if run.done > self._done:
+            self._heartbeats = 0
+        elif now - self._sent_at > QUIET_SECONDS:
+            self._heartbeats += 1
+        else:
+            return
+        self._done = run.done
+        self._sent_at = now
+        # The protocol wants each value above the last, so heartbeats add a fraction that grows but stays below 1.
+        fraction = self._heartbeats / (self._heartbeats + 100)
+        await self._context.report_progress(run.done + fraction, run.nodes, progress_message(run))

@@ -1,31 +1,27 @@
 """Telling subscribers that a resource has changed. Each subscription reads the database as its own caller."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
 from mcp import types
-from mcp.server.context import ServerRequestContext
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ResourcesListChanged, ResourceUpdated
 
 from roma_engine.errors import NotFound, RomaError, StoreError
-from roma_engine.storage.workspace import history
 from roma_server.contract.caller import Caller
+from roma_server.mcp import sdk
 from roma_server.mcp.resources import Address
 from roma_server.mcp.tasks import require_declared
-from roma_server.mcp.wire import caller_of, protocol_errors
+from roma_server.mcp.wire import RequestContext, caller_of, protocol_errors
 from roma_server.service.runs import Runs
-from roma_server.service.watching import edition
 
-LOOK_SECONDS = 0.5  # Also the least time between two notifications for one resource.
+POLL_SECONDS = 0.5  # Also the least time between two notifications for one resource.
 LIST_SECONDS = 2
 MOST_SUBSCRIPTIONS = 200  # On one stream or session.
-Request = ServerRequestContext[Any, Any]
 Notify = Callable[[], Awaitable[None]]
-Follower = Callable[[Notify], Coroutine[Any, Any, None]]
+ReadEdition = Callable[[], Awaitable[object]]
 
 
 @asynccontextmanager
@@ -36,95 +32,113 @@ async def background(_: object) -> AsyncIterator[TaskGroup]:
         tasks.cancel_scope.cancel()
 
 
+class _Watch:
+    """Polls one resource's edition. `seen` is read before the subscription is acknowledged, so no change is missed."""
+
+    def __init__(self, read_edition: ReadEdition, seen: object, seconds: float) -> None:
+        self._read_edition = read_edition
+        self._seen = seen
+        self._seconds = seconds
+
+    @classmethod
+    async def begin(cls, read_edition: ReadEdition, seconds: float) -> "_Watch":
+        return cls(read_edition, await read_edition(), seconds)
+
+    async def follow(self, notify: Notify) -> None:
+        """Notify of each change, and a last time when the run is deleted."""
+        while True:
+            await anyio.sleep(self._seconds)
+            try:
+                edition = await self._read_edition()
+            except StoreError:
+                continue  # The database may be back at the next poll.
+            except NotFound:
+                await notify()
+                return
+            if edition != self._seen:
+                self._seen = edition
+                await notify()
+
+
 class Subscriptions:
     def __init__(self, runs: Runs) -> None:
         self._runs = runs
 
     async def listen(
-        self, request: Request, params: types.SubscriptionsListenRequestParams
+        self, request: RequestContext, params: types.SubscriptionsListenRequestParams
     ) -> types.SubscriptionsListenResult:
-        """From 2026 a subscription is one long request. It has a bus of its own, so nobody hears another's news."""
+        """From 2026 a subscription is one long request."""
         if (request.params or {})["notifications"].get("taskIds"):
             require_declared(request)
-        caller, bus = caller_of(request), InMemorySubscriptionBus()
+        caller = caller_of(request)
         uris = set(params.notifications.resource_subscriptions or ())
         _check_count(len(uris))
-        followers: list[tuple[Follower, ResourceUpdated | ResourcesListChanged]] = [
-            (await self._resource(caller, uri), ResourceUpdated(uri)) for uri in uris
-        ]
+
+        watches: list[tuple[_Watch, ResourceUpdated | ResourcesListChanged]] = []
+        for uri in uris:
+            watches.append((await self._watch_resource(caller, uri), ResourceUpdated(uri)))
         if params.notifications.resources_list_changed:
-            followers.append((await _follower(partial(self._listed, caller), LIST_SECONDS), ResourcesListChanged()))
+            watch = await _Watch.begin(partial(self._runs.listing_edition, caller), LIST_SECONDS)
+            watches.append((watch, ResourcesListChanged()))
+
+        bus = InMemorySubscriptionBus()  # One for each request, so that no caller hears of another's runs.
         async with background(self) as tasks:
-            for follow, event in followers:
-                tasks.start_soon(follow, partial(bus.publish, event))
+            for watch, event in watches:
+                tasks.start_soon(watch.follow, partial(bus.publish, event))
             return await ListenHandler(bus)(request, params)
 
-    async def subscribe(self, request: Request, params: types.SubscribeRequestParams) -> types.EmptyResult:
+    async def subscribe(self, request: RequestContext, params: types.SubscribeRequestParams) -> types.EmptyResult:
         """Before 2026 a subscription lasts as long as its session."""
-        follow, scopes = await self._resource(caller_of(request), params.uri), _session_scopes(request)
-        if params.uri not in scopes:
-            _check_count(len(scopes) + 1)
-            scope = scopes[params.uri] = anyio.CancelScope()
+        watch = await self._watch_resource(caller_of(request), params.uri)
+        scopes = _session_subscriptions(request)
+        if params.uri in scopes:
+            return types.EmptyResult()
+        _check_count(len(scopes) + 1)
+        scope = anyio.CancelScope()
+        scopes[params.uri] = scope
 
-            async def keep() -> None:
-                with scope:
-                    await follow(partial(request.session.send_resource_updated, params.uri))
+        async def follow_until_unsubscribed() -> None:
+            with scope:
+                await watch.follow(partial(request.session.send_resource_updated, params.uri))
 
-            request.lifespan_context.start_soon(keep)
+        request.lifespan_context.start_soon(follow_until_unsubscribed)
         return types.EmptyResult()
 
-    async def unsubscribe(self, request: Request, params: types.UnsubscribeRequestParams) -> types.EmptyResult:
-        if scope := _session_scopes(request).pop(params.uri, None):
+    async def unsubscribe(self, request: RequestContext, params: types.UnsubscribeRequestParams) -> types.EmptyResult:
+        scope = _session_subscriptions(request).pop(params.uri, None)
+        if scope:
             scope.cancel()
         return types.EmptyResult()
 
-    async def _resource(self, caller: Caller, uri: str) -> Follower:
+    async def _watch_resource(self, caller: Caller, uri: str) -> _Watch:
         with protocol_errors(uri=uri):
-            if address := Address.of(uri):
-                return await _follower(partial(self._edition, caller, address), LOOK_SECONDS)
+            address = Address.parse(uri)
+            if address:
+                return await _Watch.begin(partial(self._edition, caller, address), POLL_SECONDS)
             if uri.startswith("ui://"):  # The App's page never changes.
-                return lambda notify: anyio.sleep_forever()
+                return _Watch(anyio.sleep_forever, seen=None, seconds=0)
             raise NotFound(f"The resource {uri[:200]!r} was not found. resources/list gives the addresses.")
 
     async def _edition(self, caller: Caller, address: Address) -> object:
         run = await self._runs.get(caller, address.run_id)
-        if not address.file:
-            return await edition(self._runs, run)
-        return history(await self._runs.store.file_steps(run.id)).get(address.file)
-
-    async def _listed(self, caller: Caller) -> object:
-        return await self._runs.store.run_list_version(None if caller.admin else caller.name)
+        if address.file:
+            return await self._runs.file_versions(run, address.file)
+        return await self._runs.edition(run)
 
 
-async def _follower(look: Callable[[], Awaitable[object]], seconds: float) -> Follower:
-    """Look once now, so that nothing after the acknowledgement is missed. The follower reports each later change."""
-    seen = await look()
-
-    async def follow(notify: Notify) -> None:
-        nonlocal seen
-        with suppress(NotFound):
-            while True:
-                await anyio.sleep(seconds)
-                with suppress(StoreError):  # The database may be back at the next look.
-                    if seen != (seen := await look()):
-                        await notify()
-        await notify()  # The run was deleted.
-
-    return follow
-
-
-def _session_scopes(request: Request) -> dict[str, anyio.CancelScope]:
-    connection = request.session._connection  # The SDK gives handlers no public way to their session's lifetime.
-
-    def end_all() -> None:
-        for scope in scopes.values():
-            scope.cancel()
-
-    if __name__ not in connection.state:
-        connection.state[__name__] = {}
-        connection.exit_stack.callback(end_all)
-    scopes: dict[str, anyio.CancelScope] = connection.state[__name__]
+def _session_subscriptions(request: RequestContext) -> dict[str, anyio.CancelScope]:
+    """The cancel scope of each subscription, by URI. All are cancelled when the session ends."""
+    state = sdk.session_state(request)
+    if __name__ not in state:
+        state[__name__] = {}
+        sdk.session_exit_stack(request).callback(_cancel_all, state[__name__])
+    scopes: dict[str, anyio.CancelScope] = state[__name__]
     return scopes
+
+
+def _cancel_all(scopes: dict[str, anyio.CancelScope]) -> None:
+    for scope in scopes.values():
+        scope.cancel()
 
 
 def _check_count(count: int) -> None:

@@ -10,19 +10,32 @@ from mcp.server.context import ServerRequestContext
 from mcp.types import INTERNAL_ERROR, INVALID_PARAMS, CallToolResult, TextContent
 
 from roma_engine.errors import RomaError, StoreError
+from roma_engine.storage.records import RunRecord
 from roma_server.contract.caller import Caller, caller_of_request
-from roma_server.service.runs import State
+from roma_server.contract.results import Json
+
+RequestContext = ServerRequestContext[Any, Any]
+PROTOCOL_2026 = "2026-07-28"  # The first revision without sessions. Versions are dates, so they compare as text.
 
 
-def tool_result(result: State) -> CallToolResult:
+def tool_result(result: Json) -> CallToolResult:
     """Some hosts read only the text, and some only the structured content."""
-    text = json.dumps(result, ensure_ascii=False, separators=(",", ":"))
-    if "text" in result:
-        text = result["text"] + (f"\nnext_cursor: {result['next_cursor']}" if result["next_cursor"] else "")
-    return CallToolResult(content=[TextContent(type="text", text=text)], structured_content=result)
+    return CallToolResult(content=[TextContent(type="text", text=_as_text(result))], structured_content=result)
 
 
-def caller_of(request: ServerRequestContext[Any, Any]) -> Caller:
+def _as_text(result: Json) -> str:
+    if "text" not in result:
+        return json.dumps(result, ensure_ascii=False, separators=(",", ":"))
+    if result["next_cursor"]:
+        return f"{result['text']}\nnext_cursor: {result['next_cursor']}"
+    return str(result["text"])
+
+
+def progress_message(run: RunRecord) -> str:
+    return f"{run.done} of {run.nodes} nodes done ({run.id})"
+
+
+def caller_of(request: RequestContext) -> Caller:
     return caller_of_request(request.request, request.meta)
 
 

@@ -1,38 +1,52 @@
-"""Following a run: what has changed in it, as it changes. Nothing here resumes a run."""
+"""Noticing that a run has changed, whichever process changed it. Nothing here resumes a run.
+
+The store signals changes of status in this process, but not each step, nor another process's work. So whoever
+follows a run compares its editions.
+"""
 
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 import anyio
 
-from roma_engine.history.tree import Node, read_tree
-from roma_server.contract.caller import Caller
-from roma_server.service import state as results
-from roma_server.service import traces
-from roma_server.service.runs import Runs, State
+from roma_engine.storage.records import RunRecord
+from roma_engine.storage.store import Store
+from roma_server.runner import Runner
+from roma_server.service.state import count_pending
 
 POLL_SECONDS = 0.25
-REST_FACTOR = 4  # A watcher rests this many times as long as it read, which bounds what it costs a large run.
-NODES_AN_EVENT = 250
+REST_FACTOR = 4  # A follower rests this many times as long as it took over a change, so a large run costs it little.
+LONGEST_REST_SECONDS = 3
 
 
-async def changes(runs: Runs, caller: Caller, run_id: str) -> AsyncIterator[tuple[str, State]]:
-    """`nodes` events with the nodes that are new or changed, and `state` events with the result, until it is final."""
-    nodes: dict[str, Node] = {}
-    record = state = None
+async def edition(store: Store, runner: Runner, run: RunRecord) -> object:
+    """A value that differs when the run's state or tree does, and is much cheaper to read than either.
+
+    The clock does not count as a change, nor does the lease of a run that has settled.
+    """
+    is_active = not run.settled
+    return (
+        replace(run, seconds=0, token=0, owned=is_active and run.owned),
+        is_active and runner.is_attended(run),
+        runner.faults.get(run.id),
+        await store.count_steps(run.id),
+        await count_pending(store, run),
+    )
+
+
+async def follow(store: Store, runner: Runner, run_id: str) -> AsyncIterator[RunRecord]:
+    """The run now, and again whenever its edition or its clock has moved, until it is final."""
+    seen = None
     while True:
-        signal, started = runs.store.signal(run_id), anyio.current_time()
-        run = await runs.get(caller, run_id)
-        working = runs.runner.is_attended(run)
-        if working or record != (run, working):
-            record, tree = (run, working), await read_tree(runs.store, run)
-            latest = results.fitted(await runs.state(run))
-            changed = [node for node in tree.values() if nodes.get(node.id) != node]
-            nodes, took = tree, anyio.current_time() - started
-            for start in range(0, len(changed), NODES_AN_EVENT):
-                yield "nodes", {"nodes": [traces.node_entry(node) for node in changed[start : start + NODES_AN_EVENT]]}
-            if latest != state:
-                yield "state", (state := latest)
+        signal = store.signal(run_id)
+        started = anyio.current_time()
+        run = await store.run(run_id)
+        latest = (await edition(store, runner, run), run.seconds)
+        if latest != seen:
+            seen = latest
+            yield run
             if run.final:
                 return
-            await anyio.sleep(took * REST_FACTOR)
+            busy_seconds = anyio.current_time() - started
+            await anyio.sleep(min(busy_seconds * REST_FACTOR, LONGEST_REST_SECONDS))
         await signal.wait(POLL_SECONDS)

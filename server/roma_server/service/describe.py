@@ -1,5 +1,6 @@
 """What this server has to work with, for the `describe` verb."""
 
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -10,50 +11,67 @@ from roma_engine.text.strings import scrub, shorten, size
 from roma_engine.tools.toolbox import qualify
 from roma_server.config import profiles, settings
 from roma_server.contract.caller import Caller
+from roma_server.contract.results import Description, Executor, Identity
 from roma_server.identity import quotas
-from roma_server.service.create import opens_runs
+from roma_server.service.input_files import exposes_runs
 from roma_server.service.state import LARGEST_RESULT
 from roma_server.wiring.services import Wiring
 
 HEALTH_SECONDS = 20
+_ROOM = LARGEST_RESULT - 20
 
 
-async def describe(wiring: Wiring, caller: Caller) -> dict[str, Any]:
+async def describe(wiring: Wiring, caller: Caller) -> Description:
     current = settings.load()
-    executors = await _executors(list(wiring.toolkits(current, current.toolkits).values()), current.secrets())
-    description: dict[str, Any] = {
-        "version": version("roma-mcp"),
-        "home": str(settings.home()) if caller.admin else None,
-        "models": {name: model.name for name, model in wiring.models(current).items()},
-        "verify": current.verify,
-        "profiles": profiles.descriptions(current),
-        "limits": dict(current.limits),
-        "roots": [str(root) for root in current.roots if caller.admin or not opens_runs(root)],
-        "executors": executors,
-        "omitted": 0,
-    }
+    toolkits = wiring.toolkits(current, current.toolkits)
+    description = Description(
+        version=version("roma-mcp"),
+        home=str(settings.home()) if caller.admin else None,
+        executors=await _probe_all(toolkits.values(), current.secrets()),
+        models={name: model.name for name, model in wiring.models(current).items()},
+        verify=current.verify,
+        profiles=profiles.descriptions(current),
+        limits=dict(current.limits),
+        roots=[str(root) for root in current.roots if caller.admin or not exposes_runs(root)],
+        omitted=0,
+    )
     if caller.name:
         quota = await quotas.report(wiring.store, quotas.quota_of(current, caller), caller)
-        description["identity"] = {"name": caller.name, "admin": caller.admin, "quota": quota}
-    while size(description) > LARGEST_RESULT - 20 and executors:
-        longest = max((entry["tools"] for entry in executors), key=len) or executors
-        description["omitted"] += len(longest) - len(longest) // 2
-        del longest[len(longest) // 2 :]
+        description.identity = Identity(name=caller.name, admin=caller.admin, quota=quota)
+    _cut_to_fit(description)
     return description
 
 
-async def _executors(toolkits: list[Toolkit], secrets: tuple[str, ...]) -> list[dict[str, Any]]:
-    async def probe(toolkit: Toolkit, entry: dict[str, Any]) -> None:
-        try:
-            tools = [qualify(toolkit.name, tool.name) for tool in await toolkit.tools()]
-            entry |= {"health": "ok", "tool_count": len(tools), "tools": tools}
-        except ToolError as error:
-            entry["health"] = shorten(scrub(f"unavailable: {error}", [*secrets, *toolkit.secrets]), 500)
-        entry["description"] = shorten(toolkit.description, 200)
-
-    entries = [{"name": kit.name, "health": "starting: it has not answered yet", "tools": []} for kit in toolkits]
+async def _probe_all(toolkits: Iterable[Toolkit], secrets: Sequence[str]) -> list[Executor]:
+    executors = []
     with anyio.move_on_after(HEALTH_SECONDS):
         async with anyio.create_task_group() as tasks:
-            for toolkit, entry in zip(toolkits, entries, strict=True):
-                tasks.start_soon(probe, toolkit, entry)
-    return entries
+            for toolkit in toolkits:
+                executor = Executor(name=toolkit.name, health="starting: it has not answered yet", tools=[])
+                executors.append(executor)
+                tasks.start_soon(_probe, toolkit, executor, secrets)
+    return executors
+
+
+async def _probe(toolkit: Toolkit, executor: Executor, secrets: Sequence[str]) -> None:
+    """Fill in `executor` with what the toolkit says of itself."""
+    try:
+        tools = await toolkit.tools()
+    except ToolError as error:
+        executor.health = shorten(scrub(f"unavailable: {error}", [*secrets, *toolkit.secrets]), 500)
+    else:
+        executor.health = "ok"
+        executor.tool_count = len(tools)
+        executor.tools = [qualify(toolkit.name, tool.name) for tool in tools]
+    executor.description = shorten(toolkit.description, 200)
+
+
+def _cut_to_fit(description: Description) -> None:
+    """Halve the longest list of tools until the description fits. With no tools left, halve the executors."""
+    while description.executors and size(description.as_json()) > _ROOM:
+        longest: list[Any] = max((executor.tools for executor in description.executors), key=len)
+        if not longest:
+            longest = description.executors
+        kept = len(longest) // 2
+        description.omitted += len(longest) - kept
+        del longest[kept:]

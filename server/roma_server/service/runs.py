@@ -3,8 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import anyio
 
@@ -19,70 +18,75 @@ from roma_engine.text.strings import scrub
 from roma_engine.tools.toolbox import Toolbox
 from roma_engine.values.spec import ROOT
 from roma_server.config import settings
-from roma_server.contract import arguments
+from roma_server.contract import arguments, results
 from roma_server.contract.caller import Caller
 from roma_server.runner import Runner
-from roma_server.service import answers as answering
-from roma_server.service import create as starting
-from roma_server.service import describe as describing
-from roma_server.service import state as results
-from roma_server.service import traces
+from roma_server.service import answers, changes, state, traces
+from roma_server.service.create import create_from_arguments
+from roma_server.service.describe import describe
+from roma_server.service.rerun import create_rerun
 from roma_server.wiring.services import Wiring
 
 PROGRESS_SECONDS = 0.5
-ABANDON_SECONDS = 10
+ABANDON_SECONDS = 10  # How long a cancellation tries to reach nested runs.
+_STORED_GOAL_LENGTH = 1000  # A RunRecord holds only the start of its goal.
+
 Progress = Callable[[RunRecord], Awaitable[None]]
-State = dict[str, Any]
+State = results.Json
 Given = TypeVar("Given", bound=arguments.Arguments)
 
 
 class Runs:
-    """The verbs that change a run return its id. `wait` and `state` then give its result."""
+    """The verbs that change a run return its id. `wait` and `state` then give its result.
+
+    A method that takes a RunRecord does not check who asks: `get` did.
+    """
 
     def __init__(self, wiring: Wiring, runner: Runner) -> None:
-        self.wiring, self.store, self.runner = wiring, wiring.store, runner
+        self.wiring = wiring
+        self.store = wiring.store
+        self.runner = runner
 
-    async def get(self, caller: Caller, run_id: str) -> RunRecord:
-        """The one way to a run, so that another's is as good as absent."""
-        run = await self.store.run(run_id.strip())
-        if not caller.admin and run.caller != caller.name:
-            raise no_such_run(run_id)
-        return run
+    # Changing runs
 
     async def solve(self, caller: Caller, given: arguments.Plan) -> str:
         """Start a run, or resume the one that `run_id` or `request_id` names. `plan` is this with other arguments."""
         if given.run_id:
             run = await self.get(caller, given.run_id)
-            if extra := ", ".join(sorted(name for name in given.model_fields_set if _is_new(given, name, run))):
-                raise RomaError(f"With run_id, leave out {extra}. To build on that run, use from_run.")
+            _check_only_resumes(given, run)
             return await self._resume(run)
         if not given.goal:
             raise RomaError("Give a goal to start a run, or a run_id to wait for one.")
-        if not (run_id := await self.store.requested(caller.name, given.request_id)):
+        run_id = await self.store.requested(caller.name, given.request_id)
+        if not run_id:
             earlier = await self.get(caller, given.from_run) if given.from_run else None
-            run_id = await starting.start(self.wiring, settings.load(), caller, _clean(given), earlier)
+            run_id = await create_from_arguments(self.wiring, settings.load(), caller, _scrubbed(given), earlier)
         return await self._resume(await self.store.run(run_id))
 
     async def rerun(self, caller: Caller, given: arguments.Rerun) -> str:
-        first = await self.get(caller, given.run_id)
+        original = await self.get(caller, given.run_id)
         run_id = await self.store.requested(caller.name, given.request_id)
-        run_id = run_id or await starting.rerun(self.wiring, settings.load(), caller, _clean(given), first)
+        if not run_id:
+            run_id = await create_rerun(self.wiring, settings.load(), caller, _scrubbed(given), original)
         return await self._resume(await self.store.run(run_id))
 
     async def approve(self, caller: Caller, given: arguments.Approve) -> str:
         run = await self.get(caller, given.run_id)
-        return await self._answer(run, await answering.decide(self.wiring, settings.load(), run, _clean(given)))
+        steps = await answers.decide(self.wiring, settings.load(), run, _scrubbed(given))
+        return await self._answer(run, steps)
 
     async def respond(self, caller: Caller, given: arguments.Respond) -> str:
         run = await self.get(caller, given.run_id)
-        return await self._answer(run, await answering.reply(self.store, run, _clean(given)))
+        steps = await answers.reply(self.store, run, _scrubbed(given))
+        return await self._answer(run, steps)
 
     async def cancel(self, caller: Caller, given: arguments.Cancel) -> str:
         run = await self.get(caller, given.run_id)
         if await self.store.cancel(run.id):
-            self.wiring.observe(run, await self.store.spec(run.id), Step(ROOT, "cancel", "cancel"))  # Never stored.
+            notice = Step(ROOT, "cancel", "cancel")  # For telemetry only. It is never stored.
+            self.wiring.observe(run, await self.store.spec(run.id), notice)
             with anyio.move_on_after(ABANDON_SECONDS, shield=True):
-                await self._abandon(run)
+                await self._cancel_nested_runs(run)
         return run.id
 
     async def delete(self, caller: Caller, run_id: str) -> None:
@@ -90,6 +94,93 @@ class Runs:
         run_id = await self.cancel(caller, arguments.Cancel(run_id=run_id))
         await self.store.delete(run_id)
         await self.wiring.workspace(run_id).remove()
+
+    # Reading runs. None of these resumes one.
+
+    async def get(self, caller: Caller, run_id: str) -> RunRecord:
+        """The one way to a run. Another caller's run gives the same error as one that does not exist."""
+        run = await self.store.run(run_id.strip())
+        if not caller.admin and run.caller != caller.name:
+            raise no_such_run(run_id)
+        return run
+
+    async def recent(self, caller: Caller, limit: int) -> list[RunRecord]:
+        """The caller's runs, newest first. An admin sees everyone's."""
+        return await self.store.recent_runs(caller=caller.only_runs_of, limit=limit)
+
+    async def listing(self, caller: Caller, cursor: str | None = None) -> results.RunList:
+        """A page of the caller's runs with their summaries, newest first."""
+        return await traces.runs_page(self.store, self.runner, caller, cursor)
+
+    async def summary(self, run: RunRecord) -> State:
+        """The run's id, status, progress and usage."""
+        return (await state.summary(self.store, self.runner, run)).as_json()
+
+    async def state(self, run: RunRecord) -> State:
+        """The result as it stands, with nothing cut."""
+        workspace = self.wiring.workspace(run.id)
+        return (await state.whole_result(self.store, self.runner, workspace, run)).as_json()
+
+    async def result(self, run: RunRecord) -> State:
+        """The result as it stands, cut to a size that any host accepts."""
+        return state.fitted(await self.state(run))
+
+    async def tree(self, run: RunRecord) -> dict[str, Node]:
+        """Every node by id, each before its children."""
+        return await read_tree(self.store, run)
+
+    async def trace(self, caller: Caller, given: arguments.GetTrace) -> State:
+        if not given.run_id:
+            return await self._trace_of_runs(caller, given)
+        run = await self.get(caller, given.run_id)
+        summary = await self.summary(run)
+        if not given.node_id:
+            return summary | await traces.nodes_page(self.store, run, given.format, given.cursor)
+        if given.format == "mermaid":
+            raise RomaError("The format mermaid draws a whole run, so leave out node_id.")
+        page = await traces.node_page(self.store, run, given.node_id, given.cursor)
+        if given.format == "text":
+            page = results.TracePage(text=traces.node_text(page), next_cursor=page["next_cursor"]).as_json()
+        return summary | page
+
+    async def artifacts(self, run: RunRecord) -> list[results.Artifact]:
+        """The files that the run made, the answer first."""
+        return await state.artifacts(self.store, self.wiring.workspace(run.id))
+
+    async def files_made(self, run_id: str) -> list[str]:
+        """The names of the files that a listed run made. Unlike `artifacts`, this puts nothing on disk."""
+        steps = await self.store.file_steps(run_id)
+        return state.existing_files(step for step in steps if step.role != "files")
+
+    async def file(self, caller: Caller, run_id: str, name: str) -> bytes:
+        """A file of the run, as its steps last wrote it."""
+        run = await self.get(caller, run_id)
+        versions = await self.file_versions(run, name)
+        if not (versions and versions[-1]):
+            raise NotFound(f"The file {name[:200]!r} was not found in this run. Its result lists the artifacts.")
+        return await self.wiring.workspace(run.id).blobs.get(run.id, versions[-1])
+
+    async def file_versions(self, run: RunRecord, name: str) -> list[str | None]:
+        """The digest of each version of a file, oldest first. None is a deletion."""
+        return list(history(await self.store.file_steps(run.id)).get(name, ()))
+
+    async def approvals_meant(self, caller: Caller, given: arguments.Approve) -> list[Step]:
+        """Check an `approve` call without acting on it, and return the approvals that it would decide."""
+        run = await self.get(caller, given.run_id)
+        return await answers.decide(self.wiring, settings.load(), run, given)
+
+    async def has_pending(self, run: RunRecord) -> bool:
+        """Whether an approval or a request waits."""
+        return any(await state.count_pending(self.store, run))
+
+    def is_working(self, run: RunRecord) -> bool:
+        """Whether the run will advance without its caller."""
+        return not run.settled and run.id not in self.runner.faults and self.runner.is_attended(run)
+
+    async def describe(self, caller: Caller | None = None) -> State:
+        return (await describe(self.wiring, caller or Caller())).as_json()
+
+    # Following runs
 
     async def wait(self, caller: Caller, run_id: str, seconds: float, progress: Progress | None = None) -> State:
         """The result, once the run has ended or needs its caller, or when the time is up."""
@@ -99,116 +190,83 @@ class Runs:
             run = await self.get(caller, run_id)
             if progress:
                 await progress(run)
-            if run.settled or run.id in self.runner.faults or (left := deadline - anyio.current_time()) <= 0:
-                return results.fitted(await self.state(run))
-            await signal.wait(min(left, PROGRESS_SECONDS))
-
-    async def recent(self, caller: Caller, limit: int) -> list[RunRecord]:
-        """The caller's runs, newest first. An admin sees everyone's."""
-        return await self.store.recent_runs(caller=None if caller.admin else caller.name, limit=limit)
-
-    async def summary(self, run: RunRecord) -> State:
-        """The run's id, status, progress and usage."""
-        return await results.summary(self.store, run, kept=self.runner.is_attended(run))
-
-    async def tree(self, run: RunRecord) -> dict[str, Node]:
-        """Every node by id, each before its children."""
-        return await read_tree(self.store, run)
-
-    async def edition(self, run: RunRecord) -> object:
-        """A value that differs whenever the run's state or trace does, and is much cheaper to read than either."""
-        steps = await self.store.count_steps(run.id)
-        steady = replace(run, seconds=0, token=0, owned=not run.settled and self.runner.is_attended(run))
-        return steady, steps, await results.count_pending(self.store, run), self.runner.faults.get(run.id)
+            seconds_left = deadline - anyio.current_time()
+            if run.settled or run.id in self.runner.faults or seconds_left <= 0:
+                return await self.result(run)
+            await signal.wait(min(seconds_left, PROGRESS_SECONDS))
 
     async def changes(self, caller: Caller, run_id: str) -> AsyncIterator[RunRecord]:
-        """The run now, and again after each change, until it is final. This never resumes it."""
-        seen = None
-        while True:
-            signal = self.store.signal(run_id)
-            run = await self.get(caller, run_id)
-            edition = await self.edition(run)
-            if edition != seen:
-                seen = edition
-                yield run
-            if run.final:
-                return
-            await signal.wait(PROGRESS_SECONDS)
-
-    async def state(self, run: RunRecord) -> State:
-        """The result as it stands, with nothing cut."""
-        workspace, fault = self.wiring.workspace(run.id), self.runner.faults.get(run.id)
-        return await results.whole_result(self.store, workspace, run, kept=self.runner.is_attended(run), fault=fault)
-
-    async def trace(self, caller: Caller, given: arguments.GetTrace) -> State:
-        if not given.run_id:
-            if given.node_id or given.format == "mermaid":
-                raise RomaError("node_id and the format mermaid need a run_id.")
-            page = await traces.runs_page(self.store, caller, given.cursor, self.runner.is_attended)
-            return (
-                page if given.format == "json" else {"text": traces.runs_text(page), "next_cursor": page["next_cursor"]}
-            )
-        run = await self.get(caller, given.run_id)
-        summary = await results.summary(self.store, run, kept=self.runner.is_attended(run))
-        if not given.node_id:
-            return summary | await traces.nodes_page(self.store, run, given.format, given.cursor)
-        if given.format == "mermaid":
-            raise RomaError("The format mermaid draws a whole run, so leave out node_id.")
-        page = await traces.node_page(self.store, run, given.node_id, given.cursor)
-        if given.format == "text":
-            page = {"text": traces.node_text(page), "next_cursor": page["next_cursor"]}
-        return summary | page
-
-    async def file(self, caller: Caller, run_id: str, name: str) -> bytes:
-        """A file of the run, as its steps last wrote it."""
+        """The run now, and again after each change, until it is final. A slow reader is told less often."""
         run = await self.get(caller, run_id)
-        versions = history(await self.store.file_steps(run.id)).get(name)
-        if not (versions and versions[-1]):
-            raise NotFound(f"The file {name[:200]!r} was not found in this run. Its result lists the artifacts.")
-        return await self.wiring.workspace(run.id).blobs.get(run.id, versions[-1])
+        async for latest in changes.follow(self.store, self.runner, run.id):
+            yield latest
 
-    async def describe(self, caller: Caller | None = None) -> State:
-        return await describing.describe(self.wiring, caller or Caller())
+    async def edition(self, run: RunRecord) -> object:
+        """For those who poll: a cheap value that differs when the run's state or tree does."""
+        return await changes.edition(self.store, self.runner, run)
+
+    async def listing_edition(self, caller: Caller) -> object:
+        """A cheap value that differs when one of the caller's runs starts, ends or is deleted."""
+        return await self.store.run_list_version(caller.only_runs_of)
+
+    async def _trace_of_runs(self, caller: Caller, given: arguments.GetTrace) -> State:
+        if given.node_id or given.format == "mermaid":
+            raise RomaError("node_id and the format mermaid need a run_id.")
+        page = await self.listing(caller, given.cursor)
+        if given.format == "json":
+            return page.as_json()
+        return results.TracePage(text=traces.runs_text(page), next_cursor=page.next_cursor).as_json()
 
     async def _answer(self, run: RunRecord, steps: list[Step]) -> str:
-        with anyio.CancelScope(shield=True):  # An answer that is stored is also acted on.
+        # Shielded, so that a caller who hangs up cannot leave an answer stored and the run asleep.
+        with anyio.CancelScope(shield=True):
             if steps:
                 await self.store.answer(run.id, steps)
             await self._resume(await self.store.run(run.id))
         return run.id
 
     async def _resume(self, run: RunRecord) -> str:
-        if not run.final:
-            if run.status == "interrupted" or (run.idle and await self._host_was_replaced(run)):
-                await self.store.reopen(run.id)
-            await self.runner.resume(run.id)
+        if run.final:
+            return run.id
+        if run.status == "interrupted" or await self._host_was_replaced(run):
+            await self.store.reopen(run.id)
+        await self.runner.resume(run.id)
         return run.id
 
     async def _host_was_replaced(self, run: RunRecord) -> bool:
-        """Whether requests wait for a host although models have been set since."""
-        if not await self.store.waiting_steps(run.id, "own_model", limit=1):
+        """Whether the run waits for the host's replies, although models have been configured since."""
+        if not run.idle or not await self.store.waiting_steps(run.id, "own_model", limit=1):
             return False
         services = self.wiring.services(settings.load(), await self.store.spec(run.id))
         return not any(isinstance(model, Host) for name, model in services.models.items() if name != "default")
 
-    async def _abandon(self, run: RunRecord) -> None:
-        """Pass a cancellation down to the nested runs that have not ended."""
-        for step in await self.store.finished_steps(run.id, "handle", inputs=True):
-            call = await self.store.step(run.id, step.node_id, step.path.rpartition("/")[0])
-            if not (call and call.state == "done"):
-                toolkits = self.wiring.services(settings.load(), await self.store.spec(run.id)).toolkits
-                for owner in Toolbox(toolkits).owners(json.loads(step.inputs)["tool"]):
-                    with suppress(ToolError):  # A server that cannot be reached does not undo the cancellation.
-                        await toolkits[owner].abandon(json.loads(step.output))
+    async def _cancel_nested_runs(self, run: RunRecord) -> None:
+        """A tool call that starts a nested run stores a `handle` step below its own path."""
+        for handle in await self.store.finished_steps(run.id, "handle", inputs=True):
+            call_path = handle.path.rpartition("/")[0]
+            call = await self.store.step(run.id, handle.node_id, call_path)
+            if call and call.state == "done":
+                continue
+            toolkits = self.wiring.services(settings.load(), await self.store.spec(run.id)).toolkits
+            for owner in Toolbox(toolkits).owners(json.loads(handle.inputs)["tool"]):
+                with suppress(ToolError):  # A server that cannot be reached does not undo the cancellation.
+                    await toolkits[owner].abandon(json.loads(handle.output))
 
 
-def _clean(given: Given) -> Given:
+def _scrubbed(given: Given) -> Given:
     """The arguments without any secret that was pasted into them."""
     values = given.model_dump(exclude_unset=True)
-    return given if (clean := scrub(values, settings.load().secrets())) == values else given.model_validate(clean)
+    clean = scrub(values, settings.load().secrets())
+    if clean == values:
+        return given
+    return given.model_validate(clean)
 
 
-def _is_new(given: arguments.Plan, name: str, run: RunRecord) -> bool:
-    """Whether an argument asks for something. Models tend to repeat the goal along with the id."""
-    repeated = name == "goal" and run.goal == (given.goal or "")[:1000]
-    return bool(getattr(given, name)) and not repeated and name not in ("run_id", "wait_seconds", "request_id")
+def _check_only_resumes(given: arguments.Plan, run: RunRecord) -> None:
+    """Refuse the arguments that an existing run would ignore."""
+    harmless = {"run_id", "wait_seconds", "request_id"}
+    if given.goal and given.goal[:_STORED_GOAL_LENGTH] == run.goal:
+        harmless.add("goal")  # Models tend to repeat the goal along with the id.
+    extra = sorted(name for name in given.model_fields_set - harmless if getattr(given, name))
+    if extra:
+        raise RomaError(f"With run_id, leave out {', '.join(extra)}. To build on that run, use from_run.")

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from roma_engine import RomaError, Usage
 from roma_engine.errors import NotFound
@@ -12,184 +12,310 @@ from roma_engine.history.tree import Node, read_shape, read_states
 from roma_engine.storage.records import USAGE, RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.text.strings import head, shorten, size
+from roma_server.contract import results
 from roma_server.contract.caller import Caller
-from roma_server.service.state import LARGEST_RESULT, summary, usage_of
+from roma_server.contract.results import Json
+from roma_server.runner import Runner
+from roma_server.service.state import COMMA, LARGEST_RESULT, reported_usage, summary
 
 ROOM = LARGEST_RESULT - 1000  # The rest is for a page's own fields.
 RUNS_A_PAGE = 30
 MOST_NODES_A_PAGE = 500
 MOST_DEPENDENCIES = 200  # In one node's entry. Its parent's plan step has them all.
-Page = dict[str, Any]
+MOST_FILES = 20  # In one step's entry.
+_FIELD_NAMES = 100  # Room for the JSON keys around what is measured.
+_SMALLEST_PIECE = 1000  # With less room than this, a long step starts on the next page.
+
+Page = Json
+Entry = TypeVar("Entry", bound=results.Output | str)
 
 
 def moment(seconds: float | None) -> str | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
-def _bad_cursor() -> RomaError:
-    return RomaError("That cursor is not from this trace. Pass next_cursor as it came, or leave cursor out.")
+# The list of runs. Its cursor is the start and id of the last run shown.
 
 
-async def runs_page(store: Store, caller: Caller, cursor: str | None, is_attended: Callable[[RunRecord], bool]) -> Page:
+async def runs_page(store: Store, runner: Runner, caller: Caller, cursor: str | None) -> results.RunList:
     before = None
     if cursor:
-        if not (match := re.fullmatch(r"(\d+\.\d+):(\w+)", cursor)):
-            raise _bad_cursor()
-        before = (float(match[1]), match[2])
-    runs = await store.recent_runs(caller=None if caller.admin else caller.name, before=before, limit=RUNS_A_PAGE + 1)
-    entries = [
-        await summary(store, run, kept=is_attended(run))
-        | {"goal": shorten(run.goal, 200), "started_at": moment(run.started)}
-        for run in runs[:RUNS_A_PAGE]
-    ]
-    entries = _take(entries)
-    last = runs[len(entries) - 1] if len(runs) > len(entries) else None
-    return {"runs": entries, "next_cursor": last and f"{last.started!r}:{last.id}"}
+        started, run_id = _parse_cursor(r"(\d+\.\d+):(\w+)", cursor)
+        before = (float(started), run_id)
+    runs = await store.recent_runs(caller=caller.only_runs_of, before=before, limit=RUNS_A_PAGE + 1)
+
+    entries = []
+    for run in runs[:RUNS_A_PAGE]:
+        fields = dict(await summary(store, runner, run))
+        fields.update(goal=shorten(run.goal, 200), started_at=moment(run.started))
+        entries.append(results.ListedRun(**fields))
+    entries = _as_many_as_fit(entries)
+
+    if len(entries) == len(runs):
+        return results.RunList(runs=entries, next_cursor=None)
+    last = runs[len(entries) - 1]
+    return results.RunList(runs=entries, next_cursor=f"{last.started!r}:{last.id}")
 
 
-def runs_text(page: Page) -> str:
-    lines = [
-        f"{run['run_id']}  {run['started_at'][:16]}  {run['status']:<14} "
-        f"{run['progress']['done']}/{run['progress']['total']}  {_one_line(run['goal'], 80)}"
-        for run in page["runs"]
-    ]
+def runs_text(page: results.RunList) -> str:
+    lines = []
+    for run in page.runs:
+        minute = run.started_at[: len("2026-01-31T12:00")]
+        progress = f"{run.progress.done}/{run.progress.total}"
+        lines.append(f"{run.run_id}  {minute}  {run.status:<14} {progress}  {_one_line(run.goal, 80)}")
     return "\n".join(lines) or "There are no runs yet."
 
 
-def node_entry(node: Node) -> Page:
+# A run's nodes. The cursor is the id of the last node shown.
+
+
+async def nodes_page(store: Store, run: RunRecord, format: str, cursor: str | None) -> Page:
+    tree = await read_shape(store, run)
+    remaining = list(tree.values())
+    if cursor:
+        if cursor not in tree:
+            raise _bad_cursor()
+        remaining = remaining[list(tree).index(cursor) + 1 :]
+    nodes = await read_states(store, run, remaining[:MOST_NODES_A_PAGE])
+
+    page = results.TracePage(next_cursor=None)
+    if format == "json":
+        page.nodes = _as_many_as_fit(map(_reported_node, nodes))
+        shown = len(page.nodes)
+    else:
+        render = _mermaid_lines if format == "mermaid" else node_line
+        lines = _as_many_as_fit(map(render, nodes))
+        shown = len(lines)
+        if format == "mermaid" and not cursor:
+            lines.insert(0, "flowchart TD")
+        page.text = "\n".join(lines)
+    if shown < len(remaining):
+        page.next_cursor = remaining[shown - 1].id
+    return page.as_json()
+
+
+def node_entry(node: Node) -> Json:
+    return _reported_node(node).as_json()
+
+
+def _reported_node(node: Node) -> results.Node:
     seconds = node.ended - node.started if node.ended and node.started else 0.0
-    return {
-        "id": node.id,
-        "key": node.key,
-        "goal": shorten(node.goal, 1000),
-        "kind": node.kind,
-        "status": node.status,
-        "depends_on": node.depends_on[:MOST_DEPENDENCIES],
-        "started_at": moment(node.started),
-        "ended_at": moment(node.ended),
-        "usage": usage_of(Usage.model_validate(dict(zip(USAGE, node.usage, strict=False))), seconds),
-    } | ({"note": shorten(node.note, 600)} if node.note else {})
+    usage = Usage.model_validate(dict(zip(USAGE, node.usage, strict=False)))  # A pending node has no amounts.
+    entry = results.Node(
+        id=node.id,
+        key=node.key,
+        goal=shorten(node.goal, 1000),
+        kind=node.kind,
+        status=node.status,  # type: ignore[arg-type, unused-ignore]  # The model checks it.
+        depends_on=node.depends_on[:MOST_DEPENDENCIES],
+        started_at=moment(node.started),
+        ended_at=moment(node.ended),
+        usage=reported_usage(usage, seconds),
+    )
+    if node.note:
+        entry.note = shorten(node.note, 600)
+    return entry
 
 
 def node_line(node: Node) -> str:
-    after = f" (after {', '.join(node.depends_on[:10])})" if node.depends_on else ""
-    note = f" - {_one_line(node.note, 300)}" if node.note else ""
-    return f"{'  ' * node.id.count('.')}{node.id} [{node.status}] {_one_line(node.goal, 200)}{after}{note}"
+    indent = "  " * node.id.count(".")
+    line = f"{indent}{node.id} [{node.status}] {_one_line(node.goal, 200)}"
+    if node.depends_on:
+        line += f" (after {', '.join(node.depends_on[:10])})"
+    if node.note:
+        line += f" - {_one_line(node.note, 300)}"
+    return line
 
 
 def _mermaid_lines(node: Node) -> str:
-    def name(node_id: str) -> str:
-        return "n" + node_id.replace(".", "_")
-
+    name = _mermaid_name(node.id)
+    # Anything that Mermaid might read as syntax becomes a numeric entity.
     label = re.sub(r"[^\w .,?'-]", lambda match: f"#{ord(match[0])};", _one_line(node.goal, 60))
-    lines = [f'  {name(node.id)}["{node.id} {label} ({node.status})"]']
-    lines += [f"  {name(node.parent)} --> {name(node.id)}"] if node.parent else []
-    return "\n".join(lines + [f"  {name(other)} -.-> {name(node.id)}" for other in node.depends_on[:MOST_DEPENDENCIES]])
+    lines = [f'  {name}["{node.id} {label} ({node.status})"]']
+    if node.parent:
+        lines.append(f"  {_mermaid_name(node.parent)} --> {name}")
+    for dependency in node.depends_on[:MOST_DEPENDENCIES]:
+        lines.append(f"  {_mermaid_name(dependency)} -.-> {name}")
+    return "\n".join(lines)
 
 
-async def nodes_page(store: Store, run: RunRecord, form: str, cursor: str | None) -> Page:
-    tree = await read_shape(store, run)
-    if cursor and cursor not in tree:
-        raise _bad_cursor()
-    nodes = list(tree.values())[list(tree).index(cursor) + 1 if cursor else 0 :]
-    render: dict[str, Callable[[Node], Any]] = {"json": node_entry, "text": node_line, "mermaid": _mermaid_lines}
-    entries = _take(map(render[form], await read_states(store, run, nodes[:MOST_NODES_A_PAGE])))
-    header = ["flowchart TD"] if form == "mermaid" and not cursor else []
-    body = {"nodes": entries} if form == "json" else {"text": "\n".join([*header, *entries])}
-    return body | {"next_cursor": nodes[len(entries) - 1].id if len(entries) < len(nodes) else None}
+def _mermaid_name(node_id: str) -> str:
+    return "n" + node_id.replace(".", "_")
 
 
-def step_entry(step: Step) -> Page:
-    """A step without its inputs and output."""
-    entry = {"path": step.path, "role": step.role, "state": "failed" if step.outcome == "error" else step.state}
-    timing = {"started_at": moment(step.started), "ended_at": moment(step.ended)}
-    usage = usage_of(step.usage or Usage(), step.ended - step.started if step.ended else 0.0)
-    return {
-        **entry,
-        "model": step.model or None,
-        **timing,
-        "usage": usage,
-        "files": [shorten(name, 100) for name in step.files][:20],
-    }
+# One node. The cursor is an item's number and an offset in it: item 0 is the result's text, and the steps follow.
 
 
 async def find_node(store: Store, run: RunRecord, node_id: str) -> Node:
-    if node := (await read_shape(store, run)).get(node_id):
-        return (await read_states(store, run, [node]))[0]
-    raise NotFound(f"Node {node_id!r} was not found. get_trace with only this run_id lists the nodes.")
+    tree = await read_shape(store, run)
+    if node_id not in tree:
+        raise NotFound(f"Node {node_id!r} was not found. get_trace with only this run_id lists the nodes.")
+    [node] = await read_states(store, run, [tree[node_id]])
+    return node
 
 
 async def node_page(store: Store, run: RunRecord, node_id: str, cursor: str | None) -> Page:
-    """The node's result, then its steps. The cursor is an item's number and an offset in it.
+    """The node's result, then its steps.
 
     A step that is too long for a page comes in pieces: `inputs` and `output` are then parts of their JSON text, and
     `offset` says where the piece starts.
     """
-    if not (match := re.fullmatch(r"(\d{1,9}):(\d{1,12})", cursor or "0:0")):
-        raise _bad_cursor()
-    index, offset = int(match[1]), int(match[2])
-    node = await find_node(store, run, node_id)
-    steps = sorted(await store.node_steps(run.id, node_id), key=lambda step: step.role == "result")
-    result = json.loads(steps[-1].output) if steps and steps[-1].role == "result" else {}
-    text = result.pop("text", None)
-    page: Page = {"node": node_entry(node), "result": None, "steps": [], "next_cursor": None}
-    room = ROOM - size(page)
-    if index == 0:
-        page["result"] = text and head(text[offset : offset + room], room)
-        if text and (end := offset + len(page["result"])) < len(text):
-            return page | {"next_cursor": f"0:{end}"}
-        index, offset, room = 1, 0, room - size(page["result"])
-    whole_page = ROOM - size(page["node"]) - 100
-    for number, listed in enumerate(steps[index - 1 :], index):
-        step = await store.step(run.id, node_id, listed.path, inputs=True) or listed
-        inputs, output = (
-            step.inputs or "null",
-            json.dumps(result, ensure_ascii=False) if step.role == "result" else step.output or "null",
-        )
-        entry = step_entry(step)
-        small = len(inputs) + len(output) < whole_page
-        whole = entry | {"inputs": json.loads(inputs), "output": json.loads(output)} if small else None
-        if whole and size(whole) <= whole_page and not offset:
-            if size(whole) > room:
-                return page | {"next_cursor": f"{number}:0"}
-            entry = whole
-        else:
-            if room < size(entry) + 1000:
-                return page | {"next_cursor": f"{number}:{offset}"}
-            piece = head((inputs + output)[offset : offset + room], room - size(entry) - 100)
-            split = max(len(inputs) - offset, 0)
-            entry |= {"offset": offset, "inputs": piece[:split], "output": piece[split:]}
-            if (offset := offset + len(piece)) < len(inputs) + len(output):
-                return page | {"steps": [*page["steps"], entry], "next_cursor": f"{number}:{offset}"}
-        page["steps"].append(entry)
-        offset, room = 0, room - size(entry) - 2
-    return page
+    first, offset = map(int, _parse_cursor(r"(\d{1,9}):(\d{1,12})", cursor or "0:0"))
+    page = _NodePage(await find_node(store, run, node_id))
+    steps = await store.node_steps(run.id, node_id)
+    steps.sort(key=lambda step: step.role == "result")
+
+    if first == 0:
+        stopped_at = page.add_result(_result_text(steps), offset)
+        if stopped_at is not None:
+            return page.finish(next_cursor=f"0:{stopped_at}")
+        first = 1
+        offset = 0
+    for number, listed in enumerate(steps[first - 1 :], first):
+        step = await store.step(run.id, node_id, listed.path, inputs=True)
+        stopped_at = page.add_step(step or listed, offset)
+        if stopped_at is not None:
+            return page.finish(next_cursor=f"{number}:{stopped_at}")
+        offset = 0
+    return page.finish(next_cursor=None)
+
+
+class _NodePage:
+    """A page being filled. The `add` methods return None, or if the page is full the offset to go on from."""
+
+    def __init__(self, node: Node) -> None:
+        entry = _reported_node(node)
+        self._page = results.TracePage(node=entry, result=None, steps=[], next_cursor=None)
+        self._room = ROOM - size(self._page.as_json())
+        self._room_when_empty = ROOM - size(entry.as_json()) - _FIELD_NAMES
+
+    def add_result(self, text: str | None, offset: int) -> int | None:
+        if text is not None:
+            self._page.result = head(text[offset : offset + self._room], self._room)
+            end = offset + len(self._page.result)
+            if end < len(text):
+                return end
+        self._room -= size(self._page.result)
+        return None
+
+    def add_step(self, step: Step, offset: int) -> int | None:
+        about = _step_summary(step)
+        inputs = step.inputs or "null"
+        output = _output_shown(step)
+        if offset == 0 and len(inputs) + len(output) < self._room_when_empty:
+            whole = results.Step(**dict(about), inputs=json.loads(inputs), output=json.loads(output))
+            needed = size(whole.as_json())
+            if needed <= self._room_when_empty:
+                if needed > self._room:
+                    return 0  # The next page can take it whole.
+                self._append(whole)
+                return None
+        return self._add_piece(about, inputs, output, offset)
+
+    def _add_piece(self, about: results.StepSummary, inputs: str, output: str, offset: int) -> int | None:
+        room = self._room - size(about.as_json())
+        if room < _SMALLEST_PIECE:
+            return offset
+        text = inputs + output
+        piece = head(text[offset : offset + self._room], room - _FIELD_NAMES)
+        inputs_left = max(len(inputs) - offset, 0)
+        self._append(results.Step(**dict(about), offset=offset, inputs=piece[:inputs_left], output=piece[inputs_left:]))
+        end = offset + len(piece)
+        return end if end < len(text) else None
+
+    def _append(self, step: results.Step) -> None:
+        self._page.steps.append(step)
+        self._room -= size(step.as_json()) + COMMA
+
+    def finish(self, next_cursor: str | None) -> Page:
+        self._page.next_cursor = next_cursor
+        return self._page.as_json()
+
+
+def _result_text(steps: Iterable[Step]) -> str | None:
+    for step in steps:
+        if step.role == "result":
+            text: str | None = json.loads(step.output).get("text")
+            return text
+    return None
+
+
+def _output_shown(step: Step) -> str:
+    """The step's output as JSON text. A result's `text` is left out, since the page has it already."""
+    if step.role != "result":
+        return step.output or "null"
+    result = json.loads(step.output)
+    result.pop("text", None)
+    return json.dumps(result, ensure_ascii=False)
+
+
+def step_entry(step: Step) -> Json:
+    """A step without its inputs and output."""
+    return _step_summary(step).as_json()
+
+
+def _step_summary(step: Step) -> results.StepSummary:
+    seconds = step.ended - step.started if step.ended else 0.0
+    return results.StepSummary(
+        path=step.path,
+        role=step.role,
+        state="failed" if step.outcome == "error" else step.state,
+        model=step.model or None,
+        started_at=moment(step.started) or "",
+        ended_at=moment(step.ended),
+        usage=reported_usage(step.usage or Usage(), seconds),
+        files=[shorten(name, 100) for name in list(step.files)[:MOST_FILES]],
+    )
 
 
 def node_text(page: Page) -> str:
     """A page of a node for a person, with prompts and replies as they were written."""
     node = page["node"]
-    parts = [f"{node['id']} [{node['status']}] {node['goal']}", *([page["result"]] if page["result"] else [])]
+    parts = [f"{node['id']} [{node['status']}] {node['goal']}"]
+    if page["result"]:
+        parts.append(page["result"])
     for step in page["steps"]:
-        parts.append(f"--- {step['path']} ({', '.join(filter(None, [step['role'], step['model'], step['state']]))})")
-        parts += [f"[{side}]\n{_plain(step[side])}" for side in ("inputs", "output") if step[side]]
+        facts = [step[name] for name in ("role", "model", "state") if step[name]]
+        parts.append(f"--- {step['path']} ({', '.join(facts)})")
+        for side in ("inputs", "output"):
+            if step[side]:
+                parts.append(f"[{side}]\n{_plain_text(step[side])}")
     return "\n\n".join(parts)
 
 
-def _plain(value: Any) -> str:
+def _plain_text(value: Any) -> str:
     if isinstance(value, dict):
-        return "\n".join(f"{key}: {_plain(inner)}" for key, inner in value.items() if inner not in ("", [], {}))
-    return "\n".join(map(_plain, value)) if isinstance(value, list) else str(value)
+        return "\n".join(f"{key}: {_plain_text(inner)}" for key, inner in value.items() if inner not in ("", [], {}))
+    if isinstance(value, list):
+        return "\n".join(map(_plain_text, value))
+    return str(value)
 
 
-def _take(entries: Iterable[Any]) -> list[Any]:
-    taken, room = [], ROOM
+def _as_many_as_fit(entries: Iterable[Entry]) -> list[Entry]:
+    taken = []
+    room = ROOM
     for entry in entries:
-        if (room := room - size(entry) - 2) < 0:
+        sent = entry.as_json() if isinstance(entry, results.Output) else entry
+        room -= size(sent) + COMMA
+        if room < 0:
             break
         taken.append(entry)
     return taken
 
 
 def _one_line(text: str, length: int) -> str:
-    return shorten(" ".join(text[: length * 4].split()), length)
+    start = text[: length * 4]  # Enough even if most of it is white space, and quick for a huge goal.
+    return shorten(" ".join(start.split()), length)
+
+
+def _parse_cursor(pattern: str, cursor: str) -> tuple[str, ...]:
+    match = re.fullmatch(pattern, cursor)
+    if not match:
+        raise _bad_cursor()
+    return match.groups()
+
+
+def _bad_cursor() -> RomaError:
+    return RomaError("That cursor is not from this trace. Pass next_cursor as it came, or leave cursor out.")

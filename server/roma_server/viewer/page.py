@@ -34,13 +34,19 @@ def _style() -> str:
 @cache
 def html(*, in_host: bool = False) -> str:
     parts = {"face": "app" if in_host else "web", "style": _style(), "script": _script()}
-    return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], (FOLDER / "index.html").read_text("utf-8"))
+    template = (FOLDER / "index.html").read_text("utf-8")
+    return re.sub(r"\{\{(\w+)\}\}", lambda match: parts[match[1]], template)
+
+
+def _digest(text: str) -> str:
+    return b64encode(sha256(text.encode()).digest()).decode()
 
 
 @cache
 def headers() -> dict[str, str]:
     """Only our own script and style apply, no text can become markup, and no other page can frame the buttons."""
-    script, style = (b64encode(sha256(text.encode()).digest()).decode() for text in (_script(), _style()))
+    script = _digest(_script())
+    style = _digest(_style())
     return {
         "Content-Security-Policy": f"default-src 'none'; script-src 'sha256-{script}'; style-src 'sha256-{style}'; "
         "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "

@@ -11,7 +11,6 @@ from pydantic import Field
 
 from roma_engine import Result
 from roma_engine.errors import NotFound, unknown
-from roma_engine.history.tree import read_tree
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.text.strings import shorten
 from roma_engine.values.spec import ROOT
@@ -20,10 +19,11 @@ from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
 from roma_server.service import traces
 from roma_server.service.runs import Runs, State
-from roma_server.viewer.markdown import elements
+from roma_server.viewer.markdown import Element, elements
 
 LONGEST_TEXT = 200_000  # Characters shown of a file, or of one text in a step.
 SHORTEST_PAUSE = 2  # Seconds.
+_SNIFFED_BYTES = 4096  # A file with a NUL this early is taken to be binary.
 VIEWS = ("setup", "run", "tree", "node", "step", "file")
 
 
@@ -42,70 +42,107 @@ async def read(runs: Runs, caller: Caller, name: str, parameters: Mapping[str, s
         return {"profiles": profiles.descriptions(settings.load())}
     query = Query.model_validate(dict(parameters))
     run = await runs.get(caller, query.run_id)
-    if name == "file":
-        content = await runs.file(caller, run.id, query.path)
-        text = None if b"\0" in content[:4096] else _cut(content[: LONGEST_TEXT * 4 + 4].decode(errors="replace"))
-        return {"text": text, "bytes": len(content)}
-    return await {"run": _run, "tree": _tree, "node": _node, "step": _step}[name](runs, run, query)
+    match name:
+        case "run":
+            return await _run(runs, run)
+        case "tree":
+            return await _tree(runs, run, query.since)
+        case "node":
+            return await _node(runs, run, query.node_id)
+        case "step":
+            return await _step(runs, run, query.node_id, query.path)
+        case _:
+            return _file(await runs.file(caller, run.id, query.path))
 
 
-async def _run(runs: Runs, run: RunRecord, query: Query) -> State:
+async def _run(runs: Runs, run: RunRecord) -> State:
     state = await runs.state(run)
-    answer = await to_thread.run_sync(elements, state["answer"]) if state["answer"] else None
     now = run.ended or time.time()
-    times = {"started": run.started, "now": now, "pauses": await _pauses(runs, run, now)}
-    return state | times | {"goal": run.goal, "rendered": answer}
+    return {
+        **state,
+        "started": run.started,
+        "now": now,
+        "pauses": await _pauses(runs, run, now),
+        "goal": run.goal,
+        "rendered": await _rendered(state["answer"]),
+    }
+
+
+async def _rendered(markdown: str | None) -> list[Element] | None:
+    if not markdown:
+        return None
+    return await to_thread.run_sync(elements, markdown)
 
 
 async def _pauses(runs: Runs, run: RunRecord, now: float) -> list[tuple[float, float]]:
     """When no call was in flight. The timeline leaves these out, or a night's wait for approval would fill it."""
     calls = await runs.store.call_times(run.id)
-    pauses, busy_until = [], min(run.started, calls[0][0]) if calls else run.started
-    for started, ended, state in [*calls, (now, now, "done")]:
+    calls.append((now, now, "done"))  # So that a pause that still lasts is found too.
+    first_call_started = calls[0][0]  # In a rerun, the kept calls are older than the run.
+    busy_until = min(run.started, first_call_started)
+    pauses = []
+    for started, ended, state in calls:
         if started - busy_until > SHORTEST_PAUSE:
             pauses.append((busy_until, started))
-        in_flight = state == "waiting" or (state == "started" and run.owned and not run.idle)
-        busy_until = max(busy_until, ended or (now if in_flight else started))
+        if not ended:
+            in_flight = state == "waiting" or (state == "started" and run.owned and not run.idle)
+            ended = now if in_flight else started
+        busy_until = max(busy_until, ended)
     return pauses
 
 
-async def _tree(runs: Runs, run: RunRecord, query: Query) -> State:
+async def _tree(runs: Runs, run: RunRecord, since: str) -> State:
     """For a page that must poll: every node, or none if `since` is still the version."""
-    tree = await read_tree(runs.store, run)
-
-    def listed() -> State:
-        seen = repr((run.status, run.idle, run.answers, run.owned, tree))
-        version = blake2b(seen.encode(), digest_size=8).hexdigest()
-        nodes = [] if version == query.since else [traces.node_entry(node) for node in tree.values()]
-        return {"version": version, "nodes": nodes, "final": run.final}
-
-    return await to_thread.run_sync(listed)
+    edition = await runs.edition(run)
+    version = blake2b(repr(edition).encode(), digest_size=8).hexdigest()
+    nodes = []
+    if version != since:
+        tree = await runs.tree(run)
+        nodes = await to_thread.run_sync(lambda: [traces.node_entry(node) for node in tree.values()])
+    return {"version": version, "nodes": nodes, "final": run.final}
 
 
-async def _node(runs: Runs, run: RunRecord, query: Query) -> State:
-    node = await traces.find_node(runs.store, run, query.node_id)
+async def _node(runs: Runs, run: RunRecord, node_id: str) -> State:
+    node = await traces.find_node(runs.store, run, node_id)
+    view: State = {"goal": node.goal, "result": None, "rendered": None, "steps": []}
+    if node.id == ROOT:
+        view["goal"] = (await runs.store.spec(run.id)).goal  # The tree has only the start of it.
+
     steps = await runs.store.node_steps(run.id, node.id)
-    result = next((Result.model_validate_json(step.output) for step in steps if step.role == "result"), None)
-    calls = await runs.store.node_tool_calls(run.id, node.id)
-    tools = {call.path: _tool_call(call) for call in calls}
-    prose = result.text if result and not result.raw and result.data is None else ""
-    return {
-        "goal": (await runs.store.spec(run.id)).goal if node.id == ROOT else node.goal,
-        "result": result and result.model_dump(exclude={"data"}),
-        "rendered": await to_thread.run_sync(elements, prose) if prose else None,
-        "steps": [traces.step_entry(step) | tools.get(step.path, {}) for step in steps if step.role != "result"],
-    }
+    tool_calls = {call.path: call for call in await runs.store.node_tool_calls(run.id, node.id)}
+    for step in steps:
+        if step.role == "result":
+            result = Result.model_validate_json(step.output)
+            view["result"] = result.model_dump(exclude={"data"})
+            if not result.raw and result.data is None:
+                view["rendered"] = await _rendered(result.text)
+        elif step.path in tool_calls:
+            view["steps"].append(_tool_call_entry(tool_calls[step.path]))
+        else:
+            view["steps"].append(traces.step_entry(step))
+    return view
 
 
-def _tool_call(step: Step) -> State:
-    failed = {"state": "failed"} if json.loads(step.output or "{}").get("is_error") else {}
-    return {"tool": json.loads(step.inputs or "{}").get("tool"), **failed}
+def _tool_call_entry(step: Step) -> State:
+    entry = traces.step_entry(step)
+    entry["tool"] = json.loads(step.inputs or "{}").get("tool")
+    if json.loads(step.output or "{}").get("is_error"):
+        entry["state"] = "failed"
+    return entry
 
 
-async def _step(runs: Runs, run: RunRecord, query: Query) -> State:
-    if not (step := await runs.store.step(run.id, query.node_id, query.path, inputs=True)):
-        raise NotFound(f"Node {query.node_id!r} has no step {query.path!r}. Its trace lists the steps.")
+async def _step(runs: Runs, run: RunRecord, node_id: str, path: str) -> State:
+    step = await runs.store.step(run.id, node_id, path, inputs=True)
+    if step is None:
+        raise NotFound(f"Node {node_id!r} has no step {path!r}. Its trace lists the steps.")
     return {"inputs": _cut(json.loads(step.inputs or "null")), "output": _cut(json.loads(step.output or "null"))}
+
+
+def _file(content: bytes) -> State:
+    if b"\0" in content[:_SNIFFED_BYTES]:
+        return {"text": None, "bytes": len(content)}
+    start = content[: (LONGEST_TEXT + 1) * 4]  # A character takes up to four bytes, and one more shows the cut.
+    return {"text": _cut(start.decode(errors="replace")), "bytes": len(content)}
 
 
 def _cut(value: Any) -> Any:

@@ -236,11 +236,17 @@ async def test_three_copies_share_a_new_database_and_a_run_happens_once(home):
                 for host in hosts[1:]:
                     approvals.start_soon(lambda host=host: host.approve(run_id=state["run_id"]))
                 assert (await hosts[1].get_trace())["runs"][0]["status"] == "needs_approval"
-                await anyio.sleep(6)  # The lock's length is the fault under test: it outlasts SQLite's usual patience.
+                assert (await hosts[2].get_trace())["runs"][0]["status"] == "needs_approval"
                 other.execute("COMMIT")
         result = await hosts[2].play(await hosts[2].solve(run_id=state["run_id"]))
         done.set()
     assert (result["status"], result["usage"]["model_calls"]) == ("completed", 5)
+
+
+async def test_a_locked_database_is_waited_for_longer_than_sqlites_usual_five_seconds(home):
+    async with inside() as host:
+        [(milliseconds,)] = await host.runs.store.database.read("PRAGMA busy_timeout")
+    assert milliseconds >= 30_000
 
 
 def test_litellm_is_warmed_unasked_where_a_provider_is_set(home):

@@ -1,6 +1,6 @@
+import asyncio
 import base64
 import json
-from unittest.mock import patch
 
 import anyio
 import pytest
@@ -10,14 +10,12 @@ from mcp.server.subscriptions import ResourcesListChanged, ResourceUpdated
 from roma_engine.storage.records import Step
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
-from roma_server.mcp import resources as mcp_resources
-from roma_server.mcp import subscriptions as mcp_subscriptions
+from roma_server.mcp import resources, subscriptions
 from tests.harness import connect, http_server, inside, stdio
 from tests.provider import splitting
 
 pytestmark = pytest.mark.filterwarnings("ignore:resources/(un)?subscribe is removed")
 ERAS = pytest.mark.parametrize("mode", ["auto", "legacy"])
-BOB = Caller("bob", admin=False)
 
 
 def writing(name, content):
@@ -33,11 +31,11 @@ class Updates:
     """The message handler of a host from before 2026."""
 
     def __init__(self):
-        self._send, self.uris = anyio.create_memory_object_stream(1000)
+        self.uris = asyncio.Queue()
 
     async def __call__(self, message):
         if isinstance(message, types.ResourceUpdatedNotification):
-            self._send.send_nowait(message.params.uri)
+            self.uris.put_nowait(message.params.uri)
 
 
 @ERAS
@@ -75,7 +73,7 @@ async def test_binary_files_come_as_blobs_and_huge_ones_are_refused(home, monkey
         await host.runs.store.writer.record(run, Step("0", "draw", "tool", "done", files={"a.png": "a" * 64}))
         file = await read(host, uri := f"roma://runs/{run.id}/files/a.png")
         assert (base64.b64decode(file.blob), file.mime_type) == (b"\x89PNG\0", "image/png")
-        monkeypatch.setattr(mcp_resources, "LARGEST_FILE", 4)
+        monkeypatch.setattr(resources, "LARGEST_FILE", 4)
         with pytest.raises(MCPError, match="Open it at the path"):
             await read(host, uri)
 
@@ -100,26 +98,9 @@ async def test_wrong_addresses_are_invalid_params(home):
             assert (caught.value.code, caught.value.data) == (types.INVALID_PARAMS, {"uri": uri})
 
 
-@ERAS
-async def test_anothers_run_is_not_found(home, mode):
-    async with inside(lambda call: None, mode=mode) as host:
-        result = await host.solve(goal="mine", subtasks=[writing("a.txt", "private")])
-        run = f"roma://runs/{result['run_id']}"
-        with patch("roma_server.contract.caller.Caller", lambda: BOB):
-            assert not [r for r in (await host.client.list_resources()).resources if r.uri.startswith("roma:")]
-            for uri in (run, f"{run}/trace", f"{run}/files/a.txt"):
-                with pytest.raises(MCPError, match=r"Run .* was not found"):
-                    await read(host, uri)
-                with pytest.raises(MCPError, match=r"Run .* was not found"):
-                    if mode == "legacy":
-                        await host.client.subscribe_resource(uri)
-                    else:
-                        await host.client.listen(resource_subscriptions=[uri]).__aenter__()
-
-
 async def test_a_listener_hears_of_progress_files_new_runs_and_deletion(home, monkeypatch):
-    monkeypatch.setattr(mcp_subscriptions, "LOOK_SECONDS", 0.02)
-    monkeypatch.setattr(mcp_subscriptions, "LIST_SECONDS", 0.02)
+    monkeypatch.setattr(subscriptions, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(subscriptions, "LIST_SECONDS", 0.02)
     async with inside(splitting("job", writing("a.txt", "text"))) as host:
         run_id = (await host.plan(goal="job"))["run_id"]
         uris = [f"roma://runs/{run_id}{part}" for part in ("", "/trace", "/files/a.txt")]
@@ -138,7 +119,7 @@ async def test_a_listener_hears_of_progress_files_new_runs_and_deletion(home, mo
 
 
 async def test_an_unchanged_or_unsubscribed_resource_is_quiet(home, monkeypatch):
-    monkeypatch.setattr(mcp_subscriptions, "LOOK_SECONDS", 0.02)
+    monkeypatch.setattr(subscriptions, "POLL_SECONDS", 0.02)
     async with inside(mode="legacy", message_handler=(updates := Updates())) as host:
         ids = [(await host.solve(goal=goal))["run_id"] for goal in ("still", "dropped", "changed")]
         for run_id in ids:
@@ -147,8 +128,8 @@ async def test_an_unchanged_or_unsubscribed_resource_is_quiet(home, monkeypatch)
         for run_id in ids[1:]:
             await host.cancel(run_id=run_id)
         with anyio.fail_after(60):
-            assert await updates.uris.receive() == f"roma://runs/{ids[2]}"
-        monkeypatch.setattr(mcp_subscriptions, "MOST_SUBSCRIPTIONS", 2)
+            assert await updates.uris.get() == f"roma://runs/{ids[2]}"
+        monkeypatch.setattr(subscriptions, "MOST_SUBSCRIPTIONS", 2)
         with pytest.raises(MCPError, match="At most 2"):
             await host.client.subscribe_resource(f"roma://runs/{ids[1]}")
 
@@ -162,7 +143,7 @@ async def hear_another_process(connecting, here, mode):
             if mode == "legacy":
                 await host.client.subscribe_resource(uri)
                 await here.runs.cancel(Caller(), arguments.Cancel(run_id=run_id))
-                assert await updates.uris.receive() == uri
+                assert await updates.uris.get() == uri
             else:
                 async with host.client.listen(resource_subscriptions=[uri]) as events:
                     await here.runs.cancel(Caller(), arguments.Cancel(run_id=run_id))

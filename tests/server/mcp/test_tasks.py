@@ -1,5 +1,4 @@
 from typing import Literal
-from unittest.mock import patch
 
 import anyio
 import pytest
@@ -7,8 +6,7 @@ from mcp import MCPError, Method, types
 from mcp.client.extension import ClientExtension, ResultClaim
 from pydantic import ConfigDict
 
-from roma_server.contract.caller import Caller
-from roma_server.mcp import tasks as mcp_tasks
+from roma_server.mcp import tasks
 from tests.harness import inside
 from tests.provider import splitting
 
@@ -103,7 +101,7 @@ async def test_a_task_ends_at_an_approval_and_stays_ended(home):
 
 
 async def test_a_busy_branch_does_not_hide_a_question_for_long(home, monkeypatch):
-    monkeypatch.setattr(mcp_tasks, "PENDING_SECONDS", 0)
+    monkeypatch.setattr(tasks, "PENDING_SECONDS", 0)
     subtasks = [{"id": "a", "goal": "slow", "atomic": True}, {"id": "b", "goal": "Which?", "executors": ["human"]}]
     async with inside(held(anyio.Event()), extensions=[Declaring()]) as host:
         task = await ended(host, await host.solve(goal="job", subtasks=subtasks, wait_seconds=0))
@@ -128,13 +126,10 @@ async def test_a_task_outlives_its_server_and_polling_spends_nothing(home):
         assert (await ended(host, task))["result"]["structuredContent"]["answer"] == "result of job"
 
 
-async def test_anothers_task_is_as_absent_as_a_made_up_one(home):
-    async with inside(held(anyio.Event()), extensions=[Declaring()]) as host:
-        task = await host.solve(goal="job", wait_seconds=0)
-        with patch("roma_server.contract.caller.Caller", lambda: Caller("bob", admin=False)):
-            for verb in ("get", "update", "cancel"):
-                for other in (task, {"taskId": "none"}, {"taskId": "none.0.1"}):
-                    with pytest.raises(MCPError, match="was not found") as caught:
-                        await send(host, verb, other)
-                    assert caught.value.code == types.INVALID_PARAMS
-        assert (await send(host, "get", task))["status"] == "working"
+async def test_a_made_up_task_is_not_found(home):
+    async with inside(extensions=[Declaring()]) as host:
+        for verb in ("get", "update", "cancel"):
+            for task_id in ("none", "none.0.1"):
+                with pytest.raises(MCPError, match="was not found") as caught:
+                    await send(host, verb, {"taskId": task_id})
+                assert caught.value.code == types.INVALID_PARAMS

@@ -9,7 +9,8 @@ import pytest
 
 from roma_engine import RomaError
 from roma_engine.errors import StoreError
-from roma_server.rest import routes as rest
+from roma_server.rest import wire
+from roma_server.viewer.views import VIEWS
 from tests.harness import cli, http_server, stdio
 from tests.provider import splitting
 from tests.served import served
@@ -151,7 +152,7 @@ async def test_wrong_requests_are_told_what_would_be_right(monkeypatch):
         for _ in range(3):
             yield b" " * 100_000
 
-    monkeypatch.setattr(rest, "LARGEST_BODY", 250_000)
+    monkeypatch.setattr(wire, "LARGEST_BODY", 250_000)
     cases = [
         ("POST", "", {"json": {"gaol": "x"}}, 400, "Did you mean 'goal'"),
         ("POST", "", {"json": {}}, 400, "Give a goal"),
@@ -206,7 +207,7 @@ async def test_every_route_with_data_needs_the_token_and_refuses_other_origins(m
         run_id = (await host.plan(goal="job", subtasks=[{"id": "a", "goal": "a"}]))["run_id"]
         paths = (await host.http.get("/openapi.json")).json()["paths"]
         routes = [(method, path) for path in paths.keys() - {"/health"} for method in paths[path]]
-        routes += [("get", f"/viewer/{name}?run_id={{run_id}}") for name in rest.views.VIEWS]
+        routes += [("get", f"/viewer/{name}?run_id={{run_id}}") for name in VIEWS]
         assert len(routes) > 15
         foreign = {"authorization": "Bearer the-right-token", "origin": "http://localhost:1"}
         for method, path in routes:
