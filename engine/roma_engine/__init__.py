@@ -12,6 +12,7 @@ from roma_engine.values.tasks import (
     Brief,
     Decision,
     Gap,
+    Item,
     Plan,
     Result,
     Source,

@@ -14,7 +14,7 @@ from roma_engine.owner import open_run, own
 from roma_engine.roles.model_roles import ModelRoles
 from roma_engine.runtime.run import Roles, Services
 from roma_engine.runtime.slots import Slots
-from roma_engine.storage.sqlite import open_sqlite
+from roma_engine.storage.databases.sqlite import open_sqlite
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import LocalBlobs
 from roma_engine.tools.protocol import Toolkit

@@ -8,7 +8,7 @@ from roma_engine.storage.database import Disconnected
 from roma_server.wiring.storage import open_server
 from tests.team import PASSWORD, postgres_server
 
-postgres_module = pytest.importorskip("roma_engine.storage.postgres")
+postgres_module = pytest.importorskip("roma_engine.storage.databases.postgres")
 
 
 @pytest.fixture(scope="module")

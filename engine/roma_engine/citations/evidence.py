@@ -13,7 +13,8 @@ from urllib.parse import unquote
 
 from roma_engine.citations import marks
 from roma_engine.citations.quotations import UNSPACED, quotations
-from roma_engine.text.strings import scrub, shorten
+from roma_engine.support.json_values import scalars, unescape
+from roma_engine.text.strings import shorten
 from roma_engine.tools.protocol import ToolResult
 from roma_engine.values.tasks import Result, Source
 
@@ -36,7 +37,6 @@ _NUMBER = re.compile(r"(?:(?<![\w%)-])[-−–][$€£]?)?\d++(?:[.,]\d++)*+")
 _THOUSANDS_COMMA = re.compile(r",(?=\d{3})")
 _ENTITY = re.compile(r"&#?\w{1,8};")
 _AS_CAPITALS = str.maketrans("0123456789.,-−–", "ABCDEFGHIJPPMMM")
-_ESCAPES = re.compile(r"(?:\\{1,4}(?:u[0-9a-fA-F]{4}|/))+")
 # Where a quotation leaves words out, or inserts the writer's own.
 _OMISSION = re.compile(r"…|\.\.\.|\[[^\[\]]*\]")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[^\[a-z])|\n")
@@ -47,7 +47,7 @@ class Evidence:
 
     def __init__(self, asked: str = "", earlier: Iterable[str] = ()) -> None:
         self._asked = asked
-        self._texts = [_unescaped(text) for text in (asked, *earlier)]
+        self._texts = [unescape(text) for text in (asked, *earlier)]
         self._source_texts: dict[str, list[str]] = defaultdict(list)
         """By URI, the texts that are that source's alone."""
         self._hit_lists: dict[str, list[tuple[str, str]]] = defaultdict(list)
@@ -58,7 +58,7 @@ class Evidence:
 
     def add(self, output: ToolResult, files: Collection[str] = ()) -> None:
         """Take in a tool's result. What is later read from the `files` that it saved is its sources' text too."""
-        whole = _unescaped(output.text)
+        whole = unescape(output.text)
         if output.data is not None:
             whole += f"\n\n{_flattened(output.data)}"
         self._texts.append(whole)
@@ -121,7 +121,7 @@ class Evidence:
         return ranked[:EXCERPT_SENTENCES]
 
     def _address_faults(self, text: str, sources: Iterable[Source]) -> Iterator[str]:
-        addresses = _ADDRESS.findall(_with_plain_addresses(_unescaped(marks.prose(text))))
+        addresses = _ADDRESS.findall(_with_plain_addresses(unescape(marks.prose(text))))
         if not addresses:
             return
         uris = [source.uri for source in sources]
@@ -190,29 +190,11 @@ def _rows(data: Any) -> Iterator[Any]:
 
 
 def _values(data: Any) -> Iterator[str]:
-    """Every string, number and flag in the data, as text."""
-    if isinstance(data, dict):
-        data = list(data.values())
-    if isinstance(data, list):
-        for item in data:
-            yield from _values(item)
-    elif data is not None:
-        yield str(data)
+    return map(str, scalars(data))
 
 
 def _flattened(data: Any) -> str:
-    return _unescaped("\n".join(_values(data)))
-
-
-def _unescaped(text: str) -> str:
-    """The text with JSON's escapes of letters and slashes undone, even if it is JSON within JSON, or cut short."""
-
-    def unescape(escapes: re.Match[str]) -> str:
-        escaped_once = re.sub(r"\\+", r"\\", escapes[0])
-        unescaped: str = scrub(json.loads(f'"{escaped_once}"'))
-        return unescaped
-
-    return _ESCAPES.sub(unescape, text)
+    return unescape("\n".join(_values(data)))
 
 
 def _with_plain_addresses(text: str) -> str:
@@ -250,7 +232,7 @@ def _letters(text: str) -> str:
         number = _THOUSANDS_COMMA.sub("", match[0])
         return number if number.isdigit() else f"N{number.translate(_AS_CAPITALS)}N"
 
-    plain = _MARKUP.sub(" ", _unescaped(text))
+    plain = _MARKUP.sub(" ", unescape(text))
     plain = _ENTITY.sub(lambda entity: html.unescape(entity[0]), plain)
     plain = unicodedata.normalize("NFKC", plain).casefold().replace("\\", "")
     return re.sub(r"[\W_]", "", _NUMBER.sub(spell, plain))

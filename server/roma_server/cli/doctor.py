@@ -17,7 +17,7 @@ from roma_engine import RomaError, ToolError, Toolkit
 from roma_engine.errors import Failure, Interruption, StoreError, first_cause
 from roma_engine.models.fallback import WithFallback
 from roma_engine.models.protocol import Host, Message, Model, Request
-from roma_engine.storage.sqlite import Sqlite, open_sqlite
+from roma_engine.storage.databases.sqlite import Sqlite, open_sqlite
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import Blobs, LocalBlobs, Workspace
 from roma_engine.text.strings import scrub, shorten

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from roma_engine import Result
 from roma_engine.errors import StoreError
 from roma_engine.storage.database import Database, Disconnected
-from roma_engine.storage.postgres import Postgres
+from roma_engine.storage.databases.postgres import Postgres
 from roma_engine.storage.records import RunRecord
 from roma_engine.storage.store import Store
 from roma_server.cluster import tables

@@ -6,12 +6,12 @@ from importlib.util import find_spec
 
 from roma_engine import RomaError
 from roma_engine.storage.database import Database
-from roma_engine.storage.sqlite import open_sqlite
+from roma_engine.storage.databases.sqlite import open_sqlite
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import Blobs, LocalBlobs
 from roma_server.config.settings import Settings, home
 
-_EXTRAS = {"postgres": "psycopg", "s3": "obstore", "cluster": "dbos"}
+_EXTRAS = {"postgres": "psycopg_pool", "s3": "obstore", "cluster": "dbos"}
 """For each extra of this package, a module that it installs."""
 
 
@@ -32,7 +32,7 @@ async def open_storage(settings: Settings) -> AsyncIterator[tuple[Store, Blobs]]
 
 def open_server(url: str) -> AbstractAsyncContextManager[Database]:
     _require("postgres", "PostgreSQL")
-    from roma_engine.storage.postgres import open_postgres
+    from roma_engine.storage.databases.postgres import open_postgres
 
     return open_postgres(url.strip())
 

@@ -16,7 +16,7 @@ from roma_engine import RomaError, Toolkit, ToolkitConfig
 from roma_engine.errors import explain, unknown
 from roma_server.config.settings import Settings, home
 from roma_toolkits.mcp_client import Servers
-from roma_toolkits.mcp_client.unusable import Unusable
+from roma_toolkits.unusable import Unusable
 
 BUILT_IN = {
     "files": "files.toolkit",

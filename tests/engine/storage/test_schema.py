@@ -11,9 +11,9 @@ import anyio
 import pytest
 
 from roma_engine.errors import StoreError
-from roma_engine.storage.migrate import copy_history
+from roma_engine.storage.databases.migrate import copy_history
+from roma_engine.storage.databases.schema import MIGRATIONS, Migration
 from roma_engine.storage.records import USAGE
-from roma_engine.storage.schema import MIGRATIONS, Migration
 from roma_engine.storage.workspace import LocalBlobs
 from tests.engine.storage.upgrading import LATER, SECOND, THIRD, TODAY, open_database
 from tests.team import postgres_server, query

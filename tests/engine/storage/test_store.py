@@ -12,8 +12,8 @@ from roma_engine import Usage
 from roma_engine.errors import NotFound, StoreError, first_cause
 from roma_engine.history.tree import read_tree
 from roma_engine.storage.database import Disconnected
+from roma_engine.storage.databases.sqlite import open_sqlite
 from roma_engine.storage.records import Step
-from roma_engine.storage.sqlite import open_sqlite
 from roma_engine.storage.store import Store
 from roma_engine.storage.writer import Fenced
 from roma_engine.values.spec import Spec

@@ -10,8 +10,8 @@ from pathlib import Path
 import anyio
 
 from roma_engine.errors import StoreError
-from roma_engine.storage.schema import MIGRATIONS, Migration
-from roma_engine.storage.sqlite import open_sqlite
+from roma_engine.storage.databases.schema import MIGRATIONS, Migration
+from roma_engine.storage.databases.sqlite import open_sqlite
 
 TODAY = len(MIGRATIONS)
 
@@ -30,7 +30,7 @@ LATER = (*MIGRATIONS, SECOND, THIRD)
 def open_database(place, migrations=MIGRATIONS):
     if not str(place).startswith("postgresql://"):
         return open_sqlite(Path(place), migrations)
-    from roma_engine.storage.postgres import open_postgres
+    from roma_engine.storage.databases.postgres import open_postgres
 
     return open_postgres(place, migrations)
 

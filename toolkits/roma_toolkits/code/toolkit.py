@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
+from roma_engine import Strict, Tool, ToolContext, Toolkit, ToolkitConfig, ToolResult
 from roma_toolkits.code import e2b, monty
+from roma_toolkits.unusable import Unusable
 
 Program = Annotated[str, Field(max_length=1_000_000)]
 
@@ -33,21 +33,14 @@ class Options(Strict):
     template: str | None = None
 
 
-class _Unusable(Toolkit):
-    """A toolkit whose description says why it has no tools."""
-
-    async def tools(self) -> Sequence[Tool]:
-        raise ToolError(self.description)
-
-
 def toolkit(config: ToolkitConfig) -> Toolkit:
     options = Options.model_validate(config.options)
     key = (options.api_key or os.environ.get("E2B_API_KEY", "")).strip()
     installed = find_spec("e2b_code_interpreter") is not None
     if options.sandbox == "e2b" and not key:
-        return _Unusable("code", 'The E2B sandbox needs a key. Set E2B_API_KEY, or sandbox = "monty".')
+        return Unusable("code", "Run Python.", 'The E2B sandbox needs a key. Set E2B_API_KEY, or sandbox = "monty".')
     if options.sandbox == "e2b" and not installed:
-        return _Unusable("code", "The E2B sandbox needs its SDK. Install roma-mcp[e2b].", secrets=[key])
+        return Unusable("code", "Run Python.", "The E2B sandbox needs its SDK. Install roma-mcp[e2b].", secrets=[key])
     uses_e2b = options.sandbox != "monty" and bool(key) and installed
 
     def sandbox(context: ToolContext) -> e2b.Sandbox:

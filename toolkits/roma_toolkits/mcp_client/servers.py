@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 
 from roma_engine import RomaError, Toolkit
 from roma_toolkits.mcp_client.config import FILE, Entry, Policy, parse_entry, read_entries
-from roma_toolkits.mcp_client.unusable import Unusable
+from roma_toolkits.unusable import Unusable
 
 if TYPE_CHECKING:
     from roma_toolkits.mcp_client.toolkit import Server

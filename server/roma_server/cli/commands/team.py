@@ -28,7 +28,7 @@ def migrate(
     to: Annotated[str, typer.Option(metavar="URL", help="A PostgreSQL URL. The password may be in PGPASSWORD.")],
 ) -> None:
     """Copy the SQLite history and tokens to PostgreSQL, and the files to storage_url if that is set."""
-    from roma_engine.storage.migrate import copy_history
+    from roma_engine.storage.databases.migrate import copy_history
     from roma_engine.storage.workspace import LocalBlobs
     from roma_server.wiring.storage import open_bucket, open_server
 

@@ -13,7 +13,14 @@ import anyio
 
 from roma_engine.errors import StoreError
 from roma_engine.storage.database import Row, Transaction
-from roma_engine.storage.schema import APPLICATION_ID, MIGRATIONS, Migration, latest_format, refuse_newer, upgrade
+from roma_engine.storage.databases.schema import (
+    APPLICATION_ID,
+    MIGRATIONS,
+    Migration,
+    latest_format,
+    refuse_newer,
+    upgrade,
+)
 
 BUSY_SECONDS = 30  # How long another process may hold the write lock before we give up.
 UPGRADE_BUSY_SECONDS = 300  # The same during an upgrade, when the other process may be copying a large file.

@@ -19,7 +19,14 @@ from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from roma_engine.errors import StoreError
 from roma_engine.storage.database import Disconnected, Row, Transaction
-from roma_engine.storage.schema import APPLICATION_ID, MIGRATIONS, Migration, latest_format, refuse_newer, upgrade
+from roma_engine.storage.databases.schema import (
+    APPLICATION_ID,
+    MIGRATIONS,
+    Migration,
+    latest_format,
+    refuse_newer,
+    upgrade,
+)
 from roma_engine.text.strings import scrub
 
 OUTAGE_SECONDS = 30  # How long a statement waits for a server that is restarting.

@@ -1,0 +1,1 @@
+"""SQLite and PostgreSQL, their formats, and copying from one to the other."""
