@@ -5,6 +5,7 @@ The ToolContext protocol, in tools/protocol.py, says what each method promises.
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Generic
 
 import anyio
@@ -16,7 +17,7 @@ from roma_engine.runtime.budget import WORKING_SHARE, Amount, passed
 from roma_engine.runtime.journal import Output, dump
 from roma_engine.runtime.run import Place, trace_ids
 from roma_engine.storage.records import Step
-from roma_engine.text.strings import scrub
+from roma_engine.text.strings import mask, scrub
 from roma_engine.tools.protocol import call_key
 from roma_engine.values.tasks import Approval, Decision, Gap, Source, Usage
 
@@ -58,6 +59,7 @@ class RunAccess:
         self.state = run.tool_session.state
         self.depth = run.spec.chain_depth
         self.traceparent = f"00-{trace_id}-{span_id}-01"
+        self.mask: Callable[[str], str] = partial(mask, tuple(run.secrets))
         self.remaining = {
             "max_tokens": max(int(run.limits.max_tokens * WORKING_SHARE - used.tokens), 0),
             "max_cost_usd": max(run.limits.max_cost_usd * WORKING_SHARE - used.cost, 0),

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 from urllib.parse import quote
 
@@ -14,8 +15,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def scrub(value: Any, secrets: Iterable[str] = ()) -> Any:
     """A JSON value without the secrets, and without halves of characters, which UTF-8 cannot hold."""
-    forms = {form for secret in secrets if len(secret) >= SHORTEST_SECRET for form in _spellings(secret)}
-    longest_first = sorted(forms, key=len, reverse=True)
+    longest_first = _forms(secrets)
 
     def clean(item: Any) -> Any:
         if isinstance(item, str):
@@ -29,6 +29,20 @@ def scrub(value: Any, secrets: Iterable[str] = ()) -> Any:
     return clean(value)
 
 
+def mask(secrets: Iterable[str], text: str) -> str:
+    """The text without the secrets. One that spans lines leaves its line ends, so that line numbers hold."""
+    for form in _forms(secrets):
+        text = text.replace(form, "[secret]" + "\n" * form.count("\n"))
+    return text
+
+
+def _forms(secrets: Iterable[str]) -> list[str]:
+    """Every spelling of the secrets, the longest first."""
+    forms = {form for secret in secrets if len(secret) >= SHORTEST_SECRET for form in _spellings(secret)}
+    return sorted(forms, key=len, reverse=True)
+
+
+@cache
 def _spellings(secret: str) -> tuple[str, ...]:
     return secret, quote(secret, safe="", errors="replace"), json.dumps(secret)[1:-1]
 

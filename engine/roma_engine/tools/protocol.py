@@ -67,6 +67,13 @@ class ToolContext(Protocol):
         """This call's W3C trace context."""
 
     @property
+    def mask(self) -> Callable[[str], str]:
+        """Removes the run's secrets from a text, and keeps its line numbers. It can be pickled.
+
+        The engine masks every result, but cannot recognise half of a secret. So mask a text before you cut it.
+        """
+
+    @property
     def handle(self) -> JsonValue:
         """What `save_handle` last stored before this call was suspended, or in the run that this one redoes."""
 
