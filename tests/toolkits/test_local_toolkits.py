@@ -56,7 +56,8 @@ async def test_each_kind_of_leaf_gets_few_tools(tmp_path, kind, names):
     kits = [module.toolkit(ToolkitConfig(tmp_path)) for module in MODULES]
     tools = {f"{kit.name}.{tool.name}": tool for kit in kits for tool in await kit.tools()}
     assert [name for name, tool in tools.items() if kind in tool.kinds] == names.split()
-    assert all("code" in tool.kinds and tool.description.splitlines()[0].endswith(".") for tool in tools.values())
+    assert [name for name, tool in tools.items() if "code" not in tool.kinds] == ["files.items"]
+    assert all(tool.description.splitlines()[0].endswith(".") for tool in tools.values())
 
 
 async def test_the_documented_examples_work(tmp_path):

@@ -5,11 +5,12 @@ import faulthandler
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar, TypeVarTuple, cast
 
 import anyio
@@ -37,6 +38,10 @@ class _Reply(NamedTuple):
     is_bloated: bool = False
 
 
+class _TooSlow(BaseException):
+    """Not an Exception, which parsers swallow."""
+
+
 async def isolated(function: Callable[[*Arguments], T], *arguments: *Arguments, seconds: float = 120) -> T:
     """Call a module-level function in a worker. Its failure, or too much time or memory, is a ToolError."""
     if _slots.get(None) is None:
@@ -55,6 +60,30 @@ async def isolated(function: Callable[[*Arguments], T], *arguments: *Arguments, 
     if reply.error:
         raise ToolError(reply.error)
     return cast(T, reply.value)
+
+
+@contextmanager
+def time_limit(seconds: float, name: str) -> Iterator[None]:
+    """Inside a worker: make a ToolError of one file's excess, so that it does not stop the work on many.
+
+    Windows has no such signal, and only the limit of the whole call holds there.
+    """
+
+    def ring(*_: object) -> None:
+        raise _TooSlow
+
+    if sys.platform != "win32":
+        signal.signal(signal.SIGALRM, ring)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    except _TooSlow:
+        raise ToolError(f"{name} takes over the limit of {seconds:g} s to read. Split it.") from None
+    except (MemoryError, RecursionError):
+        raise ToolError(f"{name} takes too much memory to read. Split it.") from None
+    finally:
+        if sys.platform != "win32":
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 async def _ask(process: "subprocess.Popen[bytes]", request: object, seconds: float) -> _Reply:

@@ -3,8 +3,8 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -21,6 +21,8 @@ _MAX_NAME_BYTES = 255  # The limit of the usual file systems.
 _DRAFT = re.compile(r"\.[0-9a-f]{32}")  # A file that the engine is still writing.
 _cached_extract = lru_cache(maxsize=2)(extract)  # A long PDF is read a page at a time, and should be parsed once.
 
+Mask = Callable[[str], str]
+
 
 def is_readable(path: Path, roots: Sequence[Path], home: Path) -> bool:
     """Whether the operator's roots allow reading `path`, which must be resolved already.
@@ -32,10 +34,24 @@ def is_readable(path: Path, roots: Sequence[Path], home: Path) -> bool:
 
 
 def _is_in_roots(path: Path, roots: Sequence[Path], home: Path) -> bool:
-    """As `is_readable`, with everything resolved. A walk asks this for each file."""
+    """As `is_readable`, with everything resolved. A walk asks this for each folder."""
     if path.is_relative_to(home):
         roots = [root for root in roots if root.is_relative_to(home)]
     return any(path.is_relative_to(root) for root in roots)
+
+
+@dataclass
+class Skipped:
+    """The names of what a walk passed over."""
+
+    hidden: list[str] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+    closed_folders: list[str] = field(default_factory=list)
+
+    def extend(self, other: "Skipped") -> None:
+        self.hidden += other.hidden
+        self.links += other.links
+        self.closed_folders += other.closed_folders
 
 
 @dataclass(frozen=True)
@@ -44,20 +60,32 @@ class AllowedPath:
 
     path: Path
     name: str
+    mask: Mask = field(default=str, compare=False, repr=False)
 
     @property
     def in_workspace(self) -> bool:
-        return not Path(self.name).is_absolute()
+        return not os.path.isabs(self.name)
 
     @property
     def suffix(self) -> str:
-        return self.path.suffix.lower()
+        return os.path.splitext(self.name)[1].lower()
+
+    @property
+    def base_name(self) -> str:
+        return os.path.basename(self.name)
+
+    def size(self) -> int:
+        """In bytes. A file that has gone has none, and reading it says why."""
+        try:
+            return self.path.stat().st_size
+        except OSError:
+            return 0
 
     def source(self, title: str = "", fragment: str = "") -> Source:
         uri = f"workspace:{self.name}" if self.in_workspace else self.path.as_uri()
         if fragment:
             uri += f"#{fragment}"
-        return Source(uri=uri, title=title or Path(self.name).name)
+        return Source(uri=uri, title=title or self.base_name)
 
     def stamp(self) -> str:
         """A value that changes whenever the content does."""
@@ -74,27 +102,34 @@ class AllowedPath:
         except OSError as error:
             raise ToolError(f"{self.name} cannot be read: {error.strerror}.") from None
 
-    def document(self) -> Document:
-        return _cached_extract(self.content(), self.name)
+    def document(self, as_written: bool = False) -> Document:
+        """Secrets are masked here, while the text is whole. `as_written` keeps the markup of an HTML page."""
+        document = _cached_extract(self.content(), self.name, "", as_written)
+        return document._replace(title=self.mask(document.title), text=self.mask(document.text))
 
 
 class PathGuard:
     """Finds files in a run's workspace and the operator's roots, and nowhere else. Roots need `home` to be given."""
 
-    def __init__(self, workspace: Path, roots: Sequence[Path] = (), home: Path | None = None) -> None:
+    def __init__(self, workspace: Path, roots: Sequence[Path] = (), home: Path | None = None, mask: Mask = str) -> None:
         self.workspace = workspace.resolve()
         self.roots = [root.resolve() for root in roots]
         self._home = home.resolve() if home else None
+        self._mask = mask
 
     def find(self, name: str) -> AllowedPath:
         """An existing file or folder. A relative name is tried in the workspace, and then in each root."""
+        return self.find_all(name)[0]
+
+    def find_all(self, name: str) -> list[AllowedPath]:
+        """All that `name` may mean. Nothing is a ToolError."""
         name = _without_scheme(name)
         candidates = []
         for folder in (self.workspace, *self.roots):
             candidates += [self._allow(folder / spelling) for spelling in _spellings(name)]
-        for candidate in candidates:
-            if candidate and os.path.exists(candidate.path):
-                return candidate
+        found = [candidate for candidate in dict.fromkeys(candidates) if candidate and os.path.exists(candidate.path)]
+        if found:
+            return found
         is_in_users_home = name.startswith("~/")
         if not any(candidates) or (is_in_users_home and not self._allow(Path(os.path.expanduser(name)))):
             raise ToolError(
@@ -102,6 +137,13 @@ class PathGuard:
                 "`roots` in roma.toml."
             )
         raise ToolError(f"There is no file {name}. List or search the files to find its name.")
+
+    def exists(self, name: str) -> bool:
+        try:
+            self.find(name)
+        except ToolError:
+            return False
+        return True
 
     def writable(self, name: str) -> AllowedPath:
         """A path inside the workspace, which need not exist."""
@@ -115,49 +157,61 @@ class PathGuard:
             raise ToolError("That name is too long for a file. Choose a shorter one.")
         return target
 
-    def children(self, folder: Path) -> list[AllowedPath]:
+    def children(self, folder: Path, skipped: Skipped | None = None) -> list[AllowedPath]:
         """What a folder shows, in order of name."""
+        skipped = skipped or Skipped()
+        parent = self._allow(folder)
+        if parent is None:
+            return []
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError:
+            skipped.closed_folders.append(parent.name)
             return []
-        is_hidden = _is_hidden_in_workspace if folder.is_relative_to(self.workspace) else _is_hidden_in_root
+        prefix = "" if parent.name == "." else parent.name.rstrip("/") + "/"
         children = []
         for entry in entries:
-            if is_hidden(entry.name):
+            name = prefix + _printable(entry.name)
+            if parent.in_workspace and _is_hidden_in_workspace(entry.name):
                 continue
-            child = self._allow(Path(entry.path), resolve=entry.is_symlink())
-            if child and os.path.exists(child.path):
+            if not parent.in_workspace and _is_hidden_in_root(entry.name):
+                skipped.hidden.append(name)
+            elif entry.is_file(follow_symlinks=False):  # It is as readable as its folder, which saves the checks.
+                children.append(AllowedPath(parent.path / entry.name, name, self._mask))
+            elif (child := self._allow(Path(entry.path))) and os.path.exists(child.path):
                 children.append(child)
+            elif entry.is_symlink():
+                skipped.links.append(name)
         return children
 
-    def walk(self, start: Path | None = None) -> Iterator[AllowedPath]:
-        """Each file below `start`, once. By default, those of the workspace and every root."""
+    def walk(
+        self, start: Path | None = None, skipped: Skipped | None = None, depth: int | None = None
+    ) -> Iterator[AllowedPath]:
+        """Each file below `start`, once, and at most `depth` levels down. By default, the workspace and every root."""
         starts = [start] if start else [self.workspace, *self.roots]
-        stack = [self._allow(path) for path in reversed(starts)]
-        seen = set[Path]()
+        stack = [(self._allow(path), 0) for path in reversed(starts)]
+        seen = set[str]()
         while stack:
-            entry = stack.pop()
-            if entry is None or entry.path in seen:
+            entry, level = stack.pop()
+            if entry is None or str(entry.path) in seen:
                 continue
-            seen.add(entry.path)
+            seen.add(str(entry.path))
             if len(seen) > MAX_FILES:
                 raise ToolError(f"There are more than {MAX_FILES:,} files. Narrow the path, or `roots` in roma.toml.")
-            if os.path.isdir(entry.path):
-                stack.extend(reversed(self.children(entry.path)))
-            elif os.path.isfile(entry.path):
+            if os.path.isfile(entry.path):
                 yield entry
+            elif level != depth and os.path.isdir(entry.path):
+                stack += [(child, level + 1) for child in reversed(self.children(entry.path, skipped))]
 
-    def _allow(self, path: Path, resolve: bool = True) -> AllowedPath | None:
-        if resolve:
-            try:
-                path = Path(os.path.realpath(path))
-            except ValueError:
-                raise ToolError("That path has a character that no file name can have.") from None
+    def _allow(self, path: Path) -> AllowedPath | None:
+        try:
+            path = Path(os.path.realpath(path))
+        except ValueError:
+            raise ToolError("That path has a character that no file name can have.") from None
         if path.is_relative_to(self.workspace):
-            return AllowedPath(path, _printable(path.relative_to(self.workspace).as_posix()))
+            return AllowedPath(path, _printable(path.relative_to(self.workspace).as_posix()), self._mask)
         if self._home and _is_in_roots(path, self.roots, self._home):
-            return AllowedPath(path, _printable(str(path)))
+            return AllowedPath(path, _printable(path.as_posix()), self._mask)
         return None
 
 

@@ -1,28 +1,8 @@
 import anyio
 import pytest
 
-from roma_engine import ToolError, ToolkitConfig
-from roma_toolkits.files import toolkit as files
-from tests.toolkits.context import Context
+from roma_engine import ToolError
 from tests.toolkits.pdf import pdf
-
-
-@pytest.fixture
-def context(tmp_path):
-    for name in ("work", "root/home"):
-        (tmp_path / name).mkdir(parents=True)
-    (tmp_path / "private.txt").write_text("private")
-    (tmp_path / "root/home/roma.toml").write_text("private")
-    return Context(tmp_path / "work")
-
-
-@pytest.fixture
-def use(context, tmp_path):
-    def call(tool, options=None, **arguments):
-        config = ToolkitConfig(tmp_path / "root/home", (tmp_path / "root",), options or {})
-        return context.use(files.toolkit(config), tool, **arguments)
-
-    return call
 
 
 async def test_a_file_is_written_listed_read_and_deleted(use, context):
@@ -30,7 +10,7 @@ async def test_a_file_is_written_listed_read_and_deleted(use, context):
     await use("mkdir", path="empty")
     await use("write", path="notes/é #1.md", content="# Título\nbody")
     assert (await use("list")).text.splitlines()[:2] == ["empty/", "notes/"]
-    assert (await use("list", path="notes")).text == "notes/é #1.md (14 bytes)"
+    assert (await use("list", path="notes")).text == "notes/é #1.md (14 bytes)\n(entries: 1)"
     result = await use("read", path="notes/é #1.md")
     assert result.text == "# Título\nbody"
     assert [(s.uri, s.title) for s in result.sources] == [("workspace:notes/é #1.md", "Título")]
@@ -81,7 +61,6 @@ async def test_search_gives_the_page_and_line(use, context, tmp_path):
     assert (await use("search", pattern="CAFÉ op")).text == "a.txt, page 2, line 1501: Café opens"
     assert len((await use("search", pattern="open[s]")).sources) == 2
     assert [s.title for s in (await use("search", pattern="opens", glob="*.pdf")).sources] == ["b.pdf"]
-    assert (await use("search", pattern="filler")).text.endswith("Narrow the pattern, path or glob.")
     with pytest.raises(ToolError, match="not a regular expression"):
         await use("search", pattern="(")
 
@@ -106,7 +85,7 @@ async def test_a_pathological_pattern_is_stopped_while_other_calls_are_answered(
         tasks.start_soon(runaway)
         await anyio.wait_all_tasks_blocked()
         order.append((await use("list", path="a.txt")).text)
-    assert order == ["a.txt (61 bytes)", "stopped"]
+    assert order == ["a.txt (61 bytes)\n(entries: 1)", "stopped"]
 
 
 async def test_an_image_is_given_as_a_workspace_file(use, context, tmp_path):
@@ -122,3 +101,34 @@ async def test_a_huge_file_is_refused_unread(use, context):
         file.truncate(200_000_000)
     with pytest.raises(ToolError, match="limit of 100 MB"):
         await use("read", path="huge.txt")
+
+
+async def test_a_cut_search_or_listing_gives_its_total_and_the_rest(use, context):
+    for number in range(400):
+        await context.write(f"module_with_a_long_name_{number}.py", b"import os\nsend(text)\n")
+    first = await use("search", pattern="send")
+    assert "of 400 matches" in first.text
+    assert first.data[0] == {"path": "module_with_a_long_name_0.py", "line": 2, "text": "send(text)"}
+    texts = [(await use("search", pattern="send", page=page)).text for page in range(1, 6)]
+    assert len(first.data) == "".join(texts).count("send(text)") == 400
+    listing = await use("list")
+    assert listing.text.endswith("[page 1 of 3]\n(entries: 400)")
+    assert len(listing.data) == 400
+
+
+async def test_lines_are_read_with_their_numbers(use, context):
+    await context.write("a.html", b"<html>\r\n\r\n<p>one\x0c</p>\r\n</html>\r\n")
+    assert (
+        await use("read", path="a.html", start_line=2, end_line=3)
+    ).text == "2: \n3: <p>one\f</p>\n[lines 2 to 3 of 4]"
+    assert (await use("read", path="a.html", start_line=4, end_line=99)).text == "4: </html>\n[lines 4 to 4 of 4]"
+    with pytest.raises(ToolError, match="ends at line 4"):
+        await use("read", path="a.html", start_line=5)
+
+
+async def test_a_diverted_write_gives_the_new_name(use, context):
+    async def divert(name, content):
+        return "a-2.md"
+
+    context.write = divert
+    assert (await use("write", path="a.md", content="x")).text.startswith("Wrote a-2.md (1 bytes), as a.md is")

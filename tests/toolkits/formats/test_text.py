@@ -43,12 +43,12 @@ def test_a_page_is_read_in_the_encoding_that_it_declares():
 
 def test_html_loses_its_markup_and_scripts():
     html = "<html><head><title>Tides</title><script>track()</script></head><body><p>High at noon.</p></body></html>"
-    assert extract(html.encode()) == ("Tides", "High at noon.")
+    assert extract(html.encode())[:2] == ("Tides", "High at noon.")
     assert extract(b"<p>A fragment</p>", "a.html").text == "A fragment"
 
 
 def test_pdf_pages_are_marked():
-    assert extract(pdf("One", "Two", title="Report", password="")) == (
+    assert extract(pdf("One", "Two", title="Report", password=""))[:2] == (
         "Report",
         "[PDF page 1]\nOne\n\n[PDF page 2]\nTwo",
     )

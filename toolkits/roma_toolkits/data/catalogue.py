@@ -11,12 +11,14 @@ from typing import NamedTuple
 
 from roma_engine import ToolError
 from roma_toolkits.data.database import check_parquet, to_parquet, unique_names
+from roma_toolkits.data.typed import read_typed
 from roma_toolkits.formats.sheets import read_sheets
-from roma_toolkits.paths import AllowedPath, PathGuard
+from roma_toolkits.paths import RESULTS, AllowedPath, PathGuard
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".parquet")
 
-_LISTS_TABLES = re.compile(r"\bshow\b|information_schema|duckdb_(tables|columns)")
+_TYPED_TABLES = f"{RESULTS}/tables"
+_LISTS_TABLES = re.compile(r"(^|[;(])\s*show\b|information_schema|duckdb_(tables|columns)")
 
 
 class Table(NamedTuple):
@@ -25,6 +27,8 @@ class Table(NamedTuple):
     file: AllowedPath
     parquet: str
     notes: list[str]
+    is_exact: bool = False
+    """Its text is as it was written, in whatever Unicode form."""
 
 
 class Catalogue(NamedTuple):
@@ -44,32 +48,58 @@ class _Converted(NamedTuple):
 def load_catalogue(workspace: Path, cache: Path, sql: str | None) -> Catalogue:
     """The tables that `sql` may mean, or all."""
     files = _files_by_table_name(workspace)
+    all_names = list(files)
     text = unicodedata.normalize("NFC", sql or "").lower()
     wants_all = sql is None or _LISTS_TABLES.search(text)
+    words = _words_and_their_starts(text)
     tables = []
     problems = []
     for name, file in files.items():
-        if wants_all or name in text or file.name.lower() in text:
+        if wants_all or name in words or unicodedata.normalize("NFC", file.name).lower() in text:
             try:
-                tables += _tables_in(file, name, cache, taken=list(files))
+                tables += _tables_in(file, name, cache, taken=all_names)
             except ToolError as error:
                 problems.append(f"{file.name} is not a table. {error}")
-    return Catalogue(tables, problems, list(files))
+    return Catalogue(tables, problems, all_names)
+
+
+def _words_and_their_starts(text: str) -> set[str]:
+    """`sales_2024_q1` may be a sheet of the file `sales` or `sales_2024`."""
+    words = set()
+    for word in re.findall(r"\w{1,1000}", text):
+        words.add(word)
+        words.update(word[: joint.start()] for joint in re.finditer("_", word))
+    return words
 
 
 def _files_by_table_name(workspace: Path) -> dict[str, AllowedPath]:
-    """Files that share a stem are all named by their whole path, so that a new file never takes over a name."""
-    files = [file for file in PathGuard(workspace).walk() if file.suffix in SUFFIXES]
-    stems = [_slug(Path(file.name).stem) for file in files]
-    counts = Counter(stems)
-    names = []
+    """Files that share a stem are all named by their whole path, so that a new file never takes over a name.
+
+    A for_each's typed table always has its own name, and stands in for its copy as CSV.
+    """
+    typed = {}
+    for path in sorted((workspace / _TYPED_TABLES).glob("*.json")):
+        typed[path.stem] = AllowedPath(path, f"{_TYPED_TABLES}/{path.name}")
+    copies = {f"{name}.csv" for name in typed}
+    files = [file for file in PathGuard(workspace).walk() if file.suffix in SUFFIXES and file.name not in copies]
+    stems = [_slug(os.path.splitext(file.base_name)[0]) for file in files]
+    counts = Counter([*stems, *typed])
+    names = list(typed)
     for stem, file in zip(stems, files, strict=True):
         names.append(stem if counts[stem] == 1 else _slug(file.name))
-    return dict(zip(unique_names(names), files, strict=True))
+    return dict(zip(unique_names(names), [*typed.values(), *files], strict=True))
+
+
+def _is_typed(file: AllowedPath) -> bool:
+    return file.name.startswith(f"{_TYPED_TABLES}/")
 
 
 def _tables_in(file: AllowedPath, name: str, cache: Path, taken: list[str]) -> list[Table]:
     """The file's largest table has `name`. If there are several, each is also named after its sheet."""
+    if _is_typed(file):
+        [table] = _convert(file, cache)
+        copy = AllowedPath(file.path, f"{name}.csv")  # What people know it as, and what a citation names.
+        return [Table(name, [copy.name], copy, table.parquet, table.notes, is_exact=True)]
     if file.suffix == ".parquet":
         check_parquet(file.path)
         return [Table(name, [file.name], file, str(file.path), [])]
@@ -94,7 +124,8 @@ def _convert(file: AllowedPath, cache: Path) -> list[_Converted]:
     manifest = cache / hashlib.sha256(f"{file.name} {file.stamp()}".encode()).hexdigest()
     if not manifest.exists():
         converted = []
-        for number, (title, sheet) in enumerate(read_sheets(file.content(), file.suffix).items()):
+        sheets = {"": read_typed(file.content())} if _is_typed(file) else read_sheets(file.content(), file.suffix)
+        for number, (title, sheet) in enumerate(sheets.items()):
             parquet = Path(f"{manifest}-{os.getpid()}-{number}.parquet")
             parquet.write_bytes(to_parquet(sheet))
             converted.append(_Converted(title, str(parquet), sheet.notes))

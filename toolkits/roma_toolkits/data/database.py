@@ -1,6 +1,6 @@
 """DuckDB connections, names and Parquet files. This runs in a worker process."""
 
-import csv
+import json
 import os
 import re
 import tempfile
@@ -38,18 +38,21 @@ def identifier(name: str) -> str:
 
 
 def to_parquet(sheet: Sheet) -> bytes:
-    """The rows pass through a CSV file, which DuckDB loads far faster than Python values."""
+    """The rows pass through a file, which DuckDB loads far faster than Python values. Each cell is text or null."""
     with tempfile.TemporaryDirectory() as folder, connect() as connection:
-        rows = Path(folder, "rows.csv")
+        rows = Path(folder, "rows.jsonl")
         parquet = Path(folder, "rows.parquet")
-        with rows.open("w", encoding="utf-8", errors="replace", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(range(len(sheet.columns)))
-            writer.writerows(zip(*(column.values for column in sheet.columns.values()), strict=True))
+        with rows.open("w", encoding="utf-8", errors="replace") as file:
+            for row in zip(*(column.values for column in sheet.columns.values()), strict=True):
+                cells = [None if value is None else str(value) for value in row]
+                file.write(json.dumps({"cells": cells}, ensure_ascii=False) + "\n")
+        casts = []
+        for position, (name, column) in enumerate(sheet.columns.items(), 1):
+            casts.append(f"cells[{position}]::{column.type} AS {identifier(name)}")
         connection.sql(
-            "FROM read_csv($path, columns = $columns, header = true, auto_detect = false, delim = ',', quote = '\"',"
-            " escape = '\"', new_line = '\\r\\n', max_line_size = 16000000, buffer_size = 32000000)",
-            params={"path": str(rows), "columns": {name: column.type for name, column in sheet.columns.items()}},
+            f"SELECT {', '.join(casts)} FROM read_json($path, columns = {{cells: 'VARCHAR[]'}},"
+            " format = 'newline_delimited', maximum_object_size = 32000000)",
+            params={"path": escape_glob(str(rows))},
         ).write_parquet(str(parquet))
         return parquet.read_bytes()
 

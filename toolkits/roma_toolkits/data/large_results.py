@@ -14,6 +14,7 @@ from roma_toolkits.formats.sheets.records import Keys, from_records, record_list
 from roma_toolkits.formats.sheets.rows import is_labels
 from roma_toolkits.formats.sheets.sheet import Sheet
 from roma_toolkits.isolated import isolated
+from roma_toolkits.paths import Mask
 
 MIN_ROWS = 5
 SAMPLE_ROWS = 5
@@ -33,7 +34,7 @@ async def save_table(result: ToolResult, name: str, context: ToolContext) -> Too
     if result.is_error:
         return result
     try:
-        converted = await isolated(_convert, result.text, result.data, name)
+        converted = await isolated(_convert, result.text, result.data, name, context.mask)
         if converted is None:
             return result
         parquet, description = converted
@@ -43,11 +44,21 @@ async def save_table(result: ToolResult, name: str, context: ToolContext) -> Too
     return result.model_copy(update={"text": description})
 
 
-def _convert(text: str, data: Any, name: str) -> tuple[bytes, str] | None:
+def _convert(text: str, data: Any, name: str, mask: Mask) -> tuple[bytes, str] | None:
+    text = mask(text)  # The description cuts cells, and the table outlives the call.
+    data = _masked(data, mask)
     sheet, beside = _find_table(text, data)
     if sheet is None or sheet.length < MIN_ROWS:
         return None
     return to_parquet(sheet), _describe(sheet, name, text, beside)
+
+
+def _masked(value: Any, mask: Mask) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(inner, mask) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_masked(inner, mask) for inner in value]
+    return mask(value) if isinstance(value, str) else value
 
 
 def _describe(sheet: Sheet, name: str, text: str, beside: str) -> str:

@@ -4,6 +4,7 @@ import json
 import math
 import re
 import unicodedata
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from roma_toolkits.formats.notes import note_line
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection
+    from duckdb import DuckDBPyRelation as Relation
 
 MAX_ROWS = 50_000
 MAX_CHARACTERS = 10_000_000
@@ -41,12 +43,17 @@ def describe_tables(catalogue: Catalogue) -> str:
 def run_query(catalogue: Catalogue, sql: str) -> ToolResult:
     import duckdb
 
-    sql = unicodedata.normalize("NFC", sql)
     with connect() as connection:
         try:
             tables = _tables_named(connection, catalogue.tables, sql)
             _load_and_lock(connection, tables)
-            names, rows = _fetch(connection, sql)
+            # Text is normalised as a file is converted, so the query must match that. Exact tables keep every form.
+            if not any(table.is_exact for table in tables):
+                sql = unicodedata.normalize("NFC", sql)
+            relation = connection.sql(sql)
+            if relation is None:
+                raise ToolError("That gives no rows, and nothing is kept between queries. End with a SELECT.")
+            names, rows = fetch(relation, MAX_ROWS)
         except duckdb.Error as error:
             raise ToolError(_explain(error, catalogue)) from None
     if len(rows) > MAX_ROWS or sum(len(str(cell)) for row in rows for cell in row) > MAX_CHARACTERS:
@@ -70,10 +77,10 @@ def _render_cell(value: Any) -> str:
 def _tables_named(connection: "Connection", tables: list[Table], sql: str) -> list[Table]:
     """The tables that the query's syntax tree names. Where it does not tell, all candidates."""
     [(tree,)] = connection.execute("SELECT json_serialize_sql(?)", [sql]).fetchall()
-    named = {json.loads(name).lower() for name in _TABLE_IN_SYNTAX_TREE.findall(tree)}
+    named = {unicodedata.normalize("NFC", json.loads(name)).lower() for name in _TABLE_IN_SYNTAX_TREE.findall(tree)}
     used = []
     for table in tables:
-        if any(name.lower() in named for name in (table.name, *table.aliases)):
+        if any(unicodedata.normalize("NFC", name).lower() in named for name in (table.name, *table.aliases)):
             used.append(table)
     return used or tables
 
@@ -89,16 +96,13 @@ def _load_and_lock(connection: "Connection", tables: list[Table]) -> None:
     connection.execute("SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true")
 
 
-def _fetch(connection: "Connection", sql: str) -> tuple[list[str], list[Any]]:
+def fetch(relation: "Relation", limit: int) -> tuple[list[str], list[Any]]:
     """The column names and at most one row over the limit. Types that JSON lacks come as text."""
-    relation = connection.sql(sql)
-    if relation is None:
-        raise ToolError("That gives no rows, and nothing is kept between queries. End with a SELECT.")
     columns = []
     for position, kind in enumerate(relation.types, 1):
         cast = "" if _JSON_TYPES.fullmatch(str(kind)) else "::VARCHAR"
         columns.append(f"#{position}{cast}")
-    rows = relation.project(", ".join(columns)).limit(MAX_ROWS + 1).fetchall()
+    rows = relation.project(", ".join(columns)).limit(limit + 1).fetchall()
     return unique_names(relation.columns), rows
 
 
@@ -118,7 +122,7 @@ def _explain(error: Exception, catalogue: Catalogue) -> str:
 
 
 def _result(names: list[str], rows: list[Any], tables: list[Table]) -> ToolResult:
-    values = [list(map(_json_value, row)) for row in rows]
+    values = [list(map(json_value, row)) for row in rows]
     records: list[Any] = [dict(zip(names, row, strict=True)) for row in values]
     notes = [note_line(f"{table.name}: {note}") for table in tables for note in table.notes]
     if len(notes) > _MAX_NOTES:
@@ -128,7 +132,7 @@ def _result(names: list[str], rows: list[Any], tables: list[Table]) -> ToolResul
     return ToolResult(text=text, data=records, sources=list(sources.values()))
 
 
-def _json_value(value: Any) -> Any:
+def json_value(value: Any) -> Any:
     if isinstance(value, Decimal):
         if value == value.to_integral():
             return int(value)
@@ -138,6 +142,8 @@ def _json_value(value: Any) -> Any:
         if not math.isfinite(value):
             return str(value)
         return float(f"{value:.15g}")  # The digits after these are binary noise, as in 0.30000000000000004.
+    if isinstance(value, date | time | timedelta):
+        return str(value)
     return value
 
 

@@ -34,7 +34,7 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
     async def tables(context: ToolContext, page: int = 1) -> str:
         """List the tables with their columns, types and row counts."""
         catalogue = await _catalogue(context, None)
-        return text.page(await isolated(describe_tables, catalogue), page)
+        return text.page(context.mask(await isolated(describe_tables, catalogue)), page)
 
     tools = [Tool.of(function, kinds=("think", "search", "code")) for function in (query, tables)]
     return Toolkit("data", "SQL over the run's CSV, JSON, xlsx and Parquet files.", tools)

@@ -12,7 +12,7 @@ from pydantic import Field
 from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
 from roma_toolkits.files import index
 from roma_toolkits.files.passages import read_record
-from roma_toolkits.files.toolkit import read_page
+from roma_toolkits.files.reading import read_page
 from roma_toolkits.formats import text
 from roma_toolkits.formats.notes import note_line
 from roma_toolkits.isolated import isolated
@@ -39,6 +39,7 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         query: Annotated[str, Field(max_length=10_000)],
         context: ToolContext,
         limit: Annotated[int, Field(ge=1, le=20)] = 5,
+        page: Annotated[int, Field(ge=1)] = 1,
     ) -> ToolResult:
         """Search the user's documents for the passages that best match some words.
 
@@ -47,18 +48,17 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         if "documents" not in context.state:
             context.state["documents"] = True
             context.on_close(lambda: _forget(database, context.folder))
-        guard = await run_sync(PathGuard, context.folder, config.roots, config.home)
+        guard = await run_sync(PathGuard, context.folder, config.roots, config.home, context.mask)
         # Indexing stops only between files, so the worker gets time to finish its last one and to search.
         seconds = options.index_seconds + 2 * index.FILE_SECONDS
         async with lock:
-            hits, notes = await isolated(
-                index.search, database, guard, query, limit, options.index_seconds, seconds=seconds
-            )
-        return _present(hits, notes, query)
+            wanted = range((page - 1) * limit, page * limit)
+            found = await isolated(index.search, database, guard, query, wanted, options.index_seconds, seconds=seconds)
+        return _present(found, query, page)
 
     async def read(place: str, context: ToolContext, page: int | None = None) -> ToolResult:
         """Read the document at a place that a search gave."""
-        guard = await run_sync(PathGuard, context.folder, config.roots, config.home)
+        guard = await run_sync(PathGuard, context.folder, config.roots, config.home, context.mask)
         return await isolated(_read, guard, place, page)
 
     tools = [Tool.of(function, kinds=("search", "code")) for function in (search, read)]
@@ -80,9 +80,12 @@ def _fragment(line: int, page: int) -> str:
     return "&".join(parts)
 
 
-def _present(hits: list[index.Hit], notes: list[str], query: str) -> ToolResult:
+def _present(found: index.Found, query: str, page: int) -> ToolResult:
+    hits = found.hits
     sources = [hit.file.source(hit.title, _fragment(hit.line, hit.page)) for hit in hits]
-    footer = [note_line(note) for note in notes]
+    footer = [note_line(note) for note in found.notes]
+    if found.has_more:
+        footer.append(f"[{len(hits)} of {found.total} passages with some of these words. page={page + 1} gives more.]")
     headings_size = sum(len(source.title) + len(source.uri) + _LABEL_CHARACTERS for source in sources)
     excerpts_size = MAX_CHARACTERS - headings_size - sum(map(len, footer))
 
@@ -93,7 +96,7 @@ def _present(hits: list[index.Hit], notes: list[str], query: str) -> ToolResult:
         blocks.append(f"{hit.title}\nPlace: {source.uri}\n{excerpt}")
         rows.append({"title": hit.title, "passage": hit.passage, "place": source.uri})
     if not hits:
-        blocks.append("No passage matches. Try other words.")
+        blocks.append("There are no more passages." if found.total else "No passage matches. Try other words.")
     distinct = {source.uri: source for source in sources}
     return ToolResult(text="\n\n".join(blocks + footer), data=rows, sources=list(distinct.values()))
 

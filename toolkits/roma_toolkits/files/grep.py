@@ -2,41 +2,67 @@
 
 import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Iterator
 from fnmatch import fnmatch
+from itertools import accumulate
+from typing import Any, NamedTuple
 
-from roma_engine import Source, ToolError, ToolResult
+from roma_engine import Gap, Source, ToolError, ToolResult
 from roma_toolkits.formats.pdfs import without_ligatures
-from roma_toolkits.formats.text import PAGE_CHARACTERS, pages
+from roma_toolkits.formats.text import PAGE_CHARACTERS, Document, pages
 from roma_toolkits.paths import AllowedPath, PathGuard
+
+MAX_DATA_MATCHES = 50_000
 
 _EXCERPT_CHARACTERS = 300
 _CHARACTERS_BEFORE_MATCH = 100
-_MAX_CHARACTERS = PAGE_CHARACTERS - 400  # The hit that crosses this limit still fits on the page.
+_MAX_CHARACTERS = PAGE_CHARACTERS - 1_000  # The last hit and the footer still fit on the page.
+_PROBLEMS_SHOWN = 3
 
 
-def grep(guard: PathGuard, pattern: str, path: str, glob: str) -> ToolResult:
-    """An empty pattern lists the files whose names fit `glob`."""
+class _Hit(NamedTuple):
+    line: str
+    record: dict[str, Any]
+    source: Source | None = None
+    """Only a hit that quotes the file has one."""
+
+
+def grep(guard: PathGuard, pattern: str, path: str, glob: str, page: int) -> ToolResult:
+    """An empty pattern lists the files whose names fit `glob`. The data has the matches of all pages."""
     expression = _compile(pattern)
     start = guard.find(path).path if path else None
     files = (file for file in guard.walk(start) if _fits_glob(file.name, glob))
-    unreadable: list[str] = []
-    lines = []
-    sources = {}
+    problems: list[str] = []
+    shown = []
+    records: list[Any] = []
+    total = 0
+    last_page = 1
     size = 0
-    for line, source in _hits(files, expression, unreadable):
-        lines.append(line)
-        if source:
-            sources[source.uri] = source
-        size += len(line) + 1
+    for hit in _hits(files, expression, problems):
         if size > _MAX_CHARACTERS:
-            lines.append("There may be more matches. Narrow the pattern, path or glob.")
-            break
-    if not lines:
-        lines.append("No match.")
-    if unreadable:
-        lines.append(f"Files whose content could not be searched: {len(unreadable)}, such as {unreadable[0]}.")
-    return ToolResult(text="\n".join(lines), sources=list(sources.values()))
+            last_page += 1
+            size = 0
+        size += len(hit.line) + 1
+        total += 1
+        if last_page == page:
+            shown.append(hit)
+        if total <= MAX_DATA_MATCHES:
+            records.append(hit.record)
+    if not 1 <= page <= last_page:
+        raise ToolError(f"There is no page {page}. Choose a page from 1 to {last_page}.")
+
+    lines = [hit.line for hit in shown] or ["No match."]
+    if last_page > 1:
+        lines.append(f"[page {page} of {last_page}: {len(shown)} of {total} matches. `page` gives the others.]")
+    if problems:
+        lines.append(f"Not searched, in whole or part ({len(problems)}): {' '.join(problems[:_PROBLEMS_SHOWN])}")
+    sources = {hit.source.uri: hit.source for hit in shown if hit.source}
+    result = ToolResult(text="\n".join(lines), data=records, sources=list(sources.values()))
+    if total > len(records):
+        reason = f"The data has the first {len(records):,} of {total:,} matches. Narrow the pattern, path or glob."
+        result.gaps.append(Gap(node_id="", goal=pattern, code="unread", reason=reason))
+    return result
 
 
 def _compile(pattern: str) -> re.Pattern[str]:
@@ -53,35 +79,43 @@ def _fits_glob(name: str, glob: str) -> bool:
     return fnmatch(name, glob) or fnmatch(name, f"*/{glob}")
 
 
-def _hits(
-    files: Iterator[AllowedPath], expression: re.Pattern[str], unreadable: list[str]
-) -> Iterator[tuple[str, Source | None]]:
-    """A line for each hit, with its source if it quotes the file. Files that are not text are added to `unreadable`."""
+def _hits(files: Iterator[AllowedPath], expression: re.Pattern[str], problems: list[str]) -> Iterator[_Hit]:
+    """What cannot be searched is added to `problems`."""
     for file in files:
-        base_name = file.name.rpartition("/")[2]
-        if expression.search(_normalized(base_name)):
-            yield f"{file.name} (the name matches)", None
+        if expression.search(_normalized(file.base_name)):
+            yield _Hit(f"{file.name} (the name matches)", {"path": file.name, "line": None, "text": file.base_name})
+        if not expression.pattern:
+            continue
         try:
             document = file.document()
-        except ToolError:
-            unreadable.append(file.name)
+        except ToolError as error:
+            problems.append(str(error))
             continue
-        if expression.pattern:
-            for line in _matching_lines(document.text, expression):
-                yield f"{file.name}, {line}", file.source(document.title)
+        problems += [reason for _, reason in document.unread]
+        yield from _hits_in(file, document, expression)
 
 
-def _matching_lines(text: str, expression: re.Pattern[str]) -> Iterator[str]:
-    first_line = 1
-    for page_number, page in enumerate(pages(text), 1):
-        for line_number, line in enumerate(_normalized(page).split("\n"), first_line):
-            match = expression.search(line.replace("\xa0", " "))
-            if line and match:
-                start = max(0, match.start() - _CHARACTERS_BEFORE_MATCH)
-                excerpt = line[start : start + _EXCERPT_CHARACTERS].strip()
-                yield f"page {page_number}, line {line_number}: {excerpt}"
-        first_line += page.count("\n")
+def _hits_in(file: AllowedPath, document: Document, expression: re.Pattern[str]) -> Iterator[_Hit]:
+    source = file.source(document.title)
+    for page, line, excerpt in _matching_lines(document.text, expression):
+        record = {"path": file.name, "line": None if document.is_reduced else line, "text": excerpt}
+        place = f"page {page}" if document.is_reduced else f"page {page}, line {line}"
+        yield _Hit(f"{file.name}, {place}: {excerpt}", record, source)
+
+
+def _matching_lines(text: str, expression: re.Pattern[str]) -> Iterator[tuple[int, int, str]]:
+    """The page, line and excerpt of each match. A line is searched whole, though it may span pages."""
+    page_ends = list(accumulate(map(len, pages(text))))
+    offset = 0
+    for number, written in enumerate(text.split("\n"), 1):
+        line = _normalized(written)
+        match = expression.search(line.replace("\xa0", " "))
+        if line and match:
+            start = max(0, match.start() - _CHARACTERS_BEFORE_MATCH)
+            page = bisect_right(page_ends, offset + min(match.start(), len(written) - 1)) + 1
+            yield page, number, line[start : start + _EXCERPT_CHARACTERS].strip()
+        offset += len(written) + 1
 
 
 def _normalized(text: str) -> str:
-    return unicodedata.normalize("NFC", without_ligatures(text))
+    return text if text.isascii() else unicodedata.normalize("NFC", without_ligatures(text))

@@ -2,23 +2,24 @@
 
 import os
 import re
-import signal
 import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from roma_engine import ToolError
 from roma_toolkits.files.passages import JSON_LINES, character_pairs, passages, shown_form, split_words
+from roma_toolkits.isolated import time_limit
 from roma_toolkits.paths import AllowedPath, PathGuard
 
 SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst", ".html", ".htm", ".xhtml", ".pdf", *JSON_LINES)
 FILE_SECONDS = 120  # The time to read one file.
 MAX_QUERY_WORDS = 100
 
-_CANDIDATES = 100  # How many of SQLite's best passages are ranked again with the title bonus.
+_CANDIDATES = 100  # How many of SQLite's best passages at a time are ranked again with the title bonus.
 _TITLE_BONUS = 1.5
 _BUSY_SECONDS = 60  # How long to wait while another process writes.
 _MAX_PROBLEM_CHARACTERS = 300
@@ -41,43 +42,58 @@ class Hit(NamedTuple):
     """0 in a document of one page, as `line` is in a file of one document."""
 
 
-class _TooSlow(BaseException):
-    """Not an Exception, which PDF readers swallow."""
+class Found(NamedTuple):
+    hits: list[Hit]
+    total: int
+    has_more: bool
+    notes: list[str]
 
 
-def search(database: Path, guard: PathGuard, query: str, limit: int, seconds: float) -> tuple[list[Hit], list[str]]:
-    """Index what has changed, for about `seconds` at most, and return the best passages and some notes."""
+def search(database: Path, guard: PathGuard, query: str, wanted: range, seconds: float) -> Found:
+    """Index what has changed, for about `seconds` at most, and return the passages of the `wanted` ranks."""
     words = split_words(query)[:MAX_QUERY_WORDS]
     if not words:
         raise ToolError("The query has no words. Give some that the passage would contain.")
     files = {os.fsencode(file.path): file for file in guard.walk() if file.suffix in SUFFIXES}
     if not files:
-        return [], ["There are no documents. The operator can add folders to `roots` in roma.toml"]
+        return Found([], 0, False, ["There are no documents. The operator can add folders to `roots` in roma.toml"])
     with _open(database) as connection:
         notes = _refresh(connection, files, seconds)
-        hits = _ranked_hits(connection, files, words)
-    return hits[:limit], notes
+        connection.execute("BEGIN")  # Another process may index between the ranking and the reading.
+        scores = _scores(connection, words)
+        hits = list(islice(_distinct_hits(connection, files, words, scores), wanted.start, wanted.stop + 1))
+    return Found(hits[: len(wanted)], len(scores), len(hits) > len(wanted), notes)
 
 
-def _ranked_hits(connection: sqlite3.Connection, files: dict[bytes, AllowedPath], words: list[str]) -> list[Hit]:
+def _scores(connection: sqlite3.Connection, words: list[str]) -> list[tuple[int, float]]:
+    """The row id and score of every passage that matches, the best first."""
     terms = dict.fromkeys(words + character_pairs(words))
     # bm25 weighs the title twice. The + keeps SQLite from running the match once for each visible path.
-    rows = connection.execute(
-        "SELECT path, title, text, line, page, -bm25(passages, 2, 1) AS score FROM passages "
-        "WHERE passages MATCH ? AND +path IN visible ORDER BY score DESC LIMIT ?",
-        [" OR ".join(f'"{term}"' for term in terms), _CANDIDATES],
-    )
-    scored = []
-    for path, title, text, line, page, score in rows:
-        if _query_has_title(words, title):
-            score *= _TITLE_BONUS
-        scored.append((score, Hit(files[path], shown_form(title), shown_form(text), line, page)))
-    scored.sort(key=lambda pair: pair[0], reverse=True)
+    return connection.execute(
+        "SELECT rowid, -bm25(passages, 2, 1) AS score FROM passages "
+        "WHERE passages MATCH ? AND +path IN visible ORDER BY score DESC, rowid",
+        [" OR ".join(f'"{term}"' for term in terms)],
+    ).fetchall()
 
-    distinct: dict[tuple[str, str], Hit] = {}
-    for _, hit in scored:
-        distinct.setdefault((hit.title, hit.passage), hit)  # A run's input may be a copy of a file in a root.
-    return list(distinct.values())
+
+def _distinct_hits(
+    connection: sqlite3.Connection, files: dict[bytes, AllowedPath], words: list[str], scores: list[tuple[int, float]]
+) -> Iterator[Hit]:
+    seen = set()
+    for start in range(0, len(scores), _CANDIDATES):
+        scored = []
+        for rowid, score in scores[start : start + _CANDIDATES]:
+            row = connection.execute("SELECT path, title, text, line, page FROM passages WHERE rowid = ?", [rowid])
+            path, title, text, line, page = row.fetchone()
+            if _query_has_title(words, title):
+                score *= _TITLE_BONUS
+            file = files[path]  # The text may have been indexed before a secret in it was known.
+            scored.append((score, Hit(file, shown_form(title), file.mask(shown_form(text)), line, page)))
+        scored.sort(key=lambda pair: pair[0], reverse=True)
+        for _, hit in scored:
+            if (hit.title, hit.passage) not in seen:  # A run's input may be a copy of a file in a root.
+                seen.add((hit.title, hit.passage))
+                yield hit
 
 
 def _query_has_title(query_words: list[str], title: str) -> bool:
@@ -155,12 +171,10 @@ def _add(connection: sqlite3.Connection, path: bytes, file: AllowedPath, stamp: 
     found = []
     problem = ""
     try:
-        with _time_limit(FILE_SECONDS):
+        with time_limit(FILE_SECONDS, file.name):
             found = list(passages(file))
     except ToolError as error:
         problem = str(error)
-    except (_TooSlow, MemoryError):
-        problem = f"{file.name} takes too much time or memory to read."
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         _drop(connection, path)
@@ -176,21 +190,3 @@ def _add(connection: sqlite3.Connection, path: bytes, file: AllowedPath, stamp: 
 def _drop(connection: sqlite3.Connection, path: bytes) -> None:
     for span in connection.execute("DELETE FROM files WHERE path = ? RETURNING first, last", [path]).fetchall():
         connection.execute("DELETE FROM passages WHERE rowid BETWEEN ? AND ?", span)
-
-
-@contextmanager
-def _time_limit(seconds: int) -> Iterator[None]:
-    """Without this, one endless PDF would stop every search. Windows has no such signal."""
-
-    def ring(*_: object) -> None:
-        raise _TooSlow
-
-    if not hasattr(signal, "SIGALRM"):
-        yield
-        return
-    signal.signal(signal.SIGALRM, ring)
-    signal.alarm(seconds)
-    try:
-        yield
-    finally:
-        signal.alarm(0)

@@ -10,6 +10,8 @@ from pydantic import Field
 
 from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
 from roma_toolkits.files.grep import grep
+from roma_toolkits.files.items import CHUNK_CHARACTERS, Request, Unit, list_items
+from roma_toolkits.files.reading import read_lines, read_page
 from roma_toolkits.formats import text
 from roma_toolkits.isolated import isolated
 from roma_toolkits.paths import MAX_FILE_BYTES, RESULTS, AllowedPath, PathGuard
@@ -18,25 +20,35 @@ IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 MAX_IMAGE_BYTES = 20_000_000
 
 _IMAGE_SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF")
-_TABLES = (".xlsx", ".xlsm", ".parquet")
+
+LineNumber = Annotated[int, Field(ge=0)]
 
 
 class Options(Strict):
     timeout_seconds: float = Field(60, gt=0, le=86_400)
+    items_seconds: float = Field(1_800, gt=0, le=86_400)
 
 
 def toolkit(config: ToolkitConfig) -> Toolkit:
     options = Options.model_validate(config.options)
 
     async def guard_for(context: ToolContext) -> PathGuard:
-        return await run_sync(PathGuard, context.folder, config.roots, config.home)
+        return await run_sync(PathGuard, context.folder, config.roots, config.home, context.mask)
 
-    async def read(path: str, context: ToolContext, page: int = 1) -> ToolResult:
-        """Read one page of a text, PDF or HTML file, or look at an image."""
+    async def read(
+        path: str, context: ToolContext, page: int = 1, start_line: LineNumber = 0, end_line: LineNumber = 0
+    ) -> ToolResult:
+        """Read one page of a text, PDF or HTML file, or look at an image.
+
+        `start_line` and `end_line` give those lines, numbered.
+        """
         guard = await guard_for(context)
         file = await run_sync(guard.find, path)
         if file.suffix in IMAGES:
             return await _show_image(file, context)
+        if start_line or end_line:
+            first = start_line or 1
+            return await isolated(read_lines, file, first, end_line or None, page, seconds=options.timeout_seconds)
         return await isolated(read_page, file, page, seconds=options.timeout_seconds)
 
     async def write(path: str, content: str, context: ToolContext) -> str:
@@ -50,22 +62,47 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
             name = await context.write(file.name, encoded)
         except OSError as error:
             raise ToolError(f"{file.name} cannot be written: {error.strerror}. Choose another name.") from None
+        if name != file.name:
+            return f"Wrote {name} ({len(encoded):,} bytes), as {file.name} is another task's file. Use the new name."
         return f"Wrote {name} ({len(encoded):,} bytes)."
 
-    async def list_(context: ToolContext, path: str = ".", page: int = 1) -> str:
+    async def list_(context: ToolContext, path: str = ".", page: int = 1) -> ToolResult:
         """List a folder, by default the workspace and the readable roots."""
         guard = await guard_for(context)
-        return text.page(await run_sync(_list, guard, path), page)
+        return await run_sync(_list, guard, path, page)
 
     async def search(
-        pattern: Annotated[str, Field(max_length=2000)], context: ToolContext, path: str = "", glob: str = "*"
+        pattern: Annotated[str, Field(max_length=2000)],
+        context: ToolContext,
+        path: str = "",
+        glob: str = "*",
+        page: int = 1,
     ) -> ToolResult:
         """Find the lines and file names that match a regular expression.
 
         Case is ignored. `path` narrows the search to a file or folder, and `glob` to names such as *.md.
         """
         guard = await guard_for(context)
-        return await isolated(grep, guard, pattern, path, glob, seconds=options.timeout_seconds)
+        return await isolated(grep, guard, pattern, path, glob, page, seconds=options.timeout_seconds)
+
+    async def items(
+        path: str,
+        context: ToolContext,
+        by: Unit = "file",
+        size: Annotated[int, Field(ge=1)] = CHUNK_CHARACTERS,
+        line_numbers: bool = False,
+    ) -> ToolResult:
+        """List a folder, glob or file whole, with its content, for a for_each: by file, page, row or chunk.
+
+        `size` is a chunk's most characters. `line_numbers` numbers the content's lines as in the file.
+        """
+        if size != CHUNK_CHARACTERS and by != "chunk":
+            raise ToolError('`size` is that of a chunk. Leave it out, or use by="chunk".')
+        if line_numbers and by == "row":
+            raise ToolError("A row has no line numbers. Leave `line_numbers` out: its number is the field `row`.")
+        guard = await guard_for(context)
+        request = Request(path, by, size, line_numbers, options.timeout_seconds)
+        return await isolated(list_items, guard, request, seconds=options.items_seconds)
 
     async def mkdir(path: str, context: ToolContext) -> str:
         """Make a folder in the workspace."""
@@ -94,19 +131,11 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         Tool.of(write, effects="workspace", kinds=("write", "code")),
         Tool.of(list_, name="list", kinds=("think", "code")),
         Tool.of(search, kinds=("think", "code")),
+        Tool.of(items, kinds=()),
         Tool.of(mkdir, effects="workspace", kinds=("code",)),
         Tool.of(delete, effects="workspace", kinds=("code",)),
     ]
     return Toolkit("files", "Read, search and write the run's files.", tools)
-
-
-def read_page(file: AllowedPath, number: int) -> ToolResult:
-    if file.suffix in _TABLES:
-        raise ToolError(f"{file.name} is a table, not text. Query it with the data toolkit.")
-    document = file.document()
-    fragment = f"part={number}" if len(document.text) > text.PAGE_CHARACTERS else ""
-    shown = text.page(document.text, number) or f"({file.name} is empty.)"
-    return ToolResult(text=shown, sources=[file.source(document.title, fragment)])
 
 
 async def _show_image(file: AllowedPath, context: ToolContext) -> ToolResult:
@@ -122,16 +151,18 @@ async def _show_image(file: AllowedPath, context: ToolContext) -> ToolResult:
     return ToolResult(text=f"The image {file.name}.", images=[name], sources=[file.source()])
 
 
-def _list(guard: PathGuard, name: str) -> str:
+def _list(guard: PathGuard, name: str, page: int) -> ToolResult:
+    """The data has the names of all pages."""
     target = guard.find(name)
     entries = guard.children(target.path) if target.path.is_dir() else [target]
-    lines = [_entry_line(entry) for entry in entries] or ["(no files)"]
+    lines = [_entry_line(entry) for entry in entries]
     if target.name == ".":
         lines += [f"{root}/ (a root, read-only)" for root in guard.roots]
-    return "\n".join(lines)
+    shown = text.page("\n".join(lines), page)
+    return ToolResult(text=f"{shown}\n(entries: {len(entries)})".lstrip(), data=[entry.name for entry in entries])
 
 
 def _entry_line(entry: AllowedPath) -> str:
     if entry.path.is_dir():
         return f"{entry.name}/"
-    return f"{entry.name} ({entry.path.stat().st_size:,} bytes)"
+    return f"{entry.name} ({entry.size():,} bytes)"

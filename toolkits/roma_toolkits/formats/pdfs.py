@@ -10,6 +10,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from roma_engine import ToolError
+from roma_toolkits.formats.document import Document, paged_document
 
 MAX_PDF_PAGES = 5_000
 MAX_PDF_COLUMN = 200  # Text may be placed far off the page.
@@ -31,8 +32,8 @@ class _Piece(NamedTuple):
     size: float
 
 
-def read_pdf(content: bytes, label: str) -> tuple[str, str]:
-    """The title and the text. `label` names the file in errors."""
+def read_pdf(content: bytes, label: str) -> Document:
+    """`label` names the file in errors."""
     from pypdf import PdfReader
 
     logging.getLogger("pypdf").setLevel(logging.ERROR)
@@ -52,9 +53,10 @@ def read_pdf(content: bytes, label: str) -> tuple[str, str]:
     form = _form_text(reader)
     if not any(texts) and not form:
         raise ToolError(f"{label} has no text, so it is probably a scan. Run OCR on it first.")
-    pages = [f"[PDF page {number}]\n{text or '(no text on this page)'}" for number, text in enumerate(texts, 1)]
-    whole = "\n\n".join(pages) + form
-    return title.strip(), whole.encode(errors="replace").decode()  # A broken font can give lone surrogates.
+    unread = [(number, f"Page {number} of {label} has no text.") for number, text in enumerate(texts, 1) if not text]
+    document = paged_document(title.strip(), "PDF page", [text or "(no text on this page)" for text in texts], unread)
+    whole = document.text + form
+    return document._replace(text=whole.encode(errors="replace").decode())  # A broken font can give lone surrogates.
 
 
 def without_ligatures(text: str) -> str:

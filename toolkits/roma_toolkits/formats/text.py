@@ -1,9 +1,9 @@
 """Text, HTML and PDF files as pages that a model can read. Everything here blocks: keep it off the event loop."""
 
 import re
-from typing import NamedTuple
 
 from roma_engine import ToolError
+from roma_toolkits.formats.document import Document
 from roma_toolkits.formats.encodings import decode
 from roma_toolkits.formats.pdfs import read_pdf
 
@@ -17,25 +17,18 @@ _HTML_START = re.compile(r"\s*<(!doctype html|html)", re.I)
 _MARKDOWN_TITLE = re.compile(r"\s*# +(.{1,200})")
 
 
-class Document(NamedTuple):
-    """A file's title, which may be empty, and its text. A PDF's text has a line `[PDF page n]` before each page."""
-
-    title: str
-    text: str
-
-
-def extract(content: bytes, name: str = "", media_type: str = "") -> Document:
-    """Read a PDF, an HTML page or text. Anything else is a ToolError."""
+def extract(content: bytes, name: str = "", media_type: str = "", as_written: bool = False) -> Document:
+    """Read a PDF, an HTML page or text. Anything else is a ToolError. `as_written` keeps a page's markup."""
     label = name or "The content"
     name = name.lower()
     media_type = media_type.partition(";")[0].strip().lower()
     if _is_pdf(content, name, media_type):
-        return Document(*read_pdf(content, label))
+        return read_pdf(content, label)
     try:
         text = decode(content)
     except ToolError:
         raise ToolError(f"{label} is binary. Only text, HTML and PDF can be read: save it as one of those.") from None
-    if _is_html(text, name, media_type):
+    if not as_written and _is_html(text, name, media_type):
         return _read_html(text)
     heading = _MARKDOWN_TITLE.match(text)
     if heading and name.endswith((".md", ".markdown")):
@@ -102,4 +95,4 @@ def _read_html(markup: str) -> Document:
         return Document("", markup)
     title = " ".join((tree.findtext(".//title") or "").split())
     text = trafilatura.extract(tree, output_format="markdown", include_tables=True, favor_recall=True)
-    return Document(title, text or trafilatura.html2txt(markup))
+    return Document(title, text or trafilatura.html2txt(markup), is_reduced=True)

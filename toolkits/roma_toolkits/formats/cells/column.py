@@ -1,5 +1,6 @@
 """A typed column, and what the readers of each type share."""
 
+import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,6 +13,12 @@ class Column(NamedTuple):
     type: str
     values: list[Any]
     note: str = ""
+
+    def json_values(self, limit: int) -> list[Any]:
+        """The first values, with JSON text as the list or object that it spells."""
+        if self.type != "JSON":
+            return self.values[:limit]
+        return [value and json.loads(value) for value in self.values[:limit]]
 
 
 def stays_text(reason: str) -> Column:

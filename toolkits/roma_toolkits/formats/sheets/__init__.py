@@ -8,6 +8,8 @@ from roma_toolkits.formats.sheets.records import from_json
 from roma_toolkits.formats.sheets.sheet import Sheet
 from roma_toolkits.formats.sheets.workbooks import from_workbook
 
+LEFT_OUT = ": left out"  # Ends the name of a table of left-out rows. No worksheet can have a colon in its name.
+
 _OLD_OFFICE_SIGNATURE = b"\xd0\xcf\x11\xe0"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 
@@ -22,7 +24,7 @@ def read_sheets(content: bytes, suffix: str) -> dict[str, Sheet]:
     for name, sheet in found:
         left_out = left_out_table(sheet)
         if left_out:
-            sheets[f"{name}: left out"] = left_out  # No worksheet can have a colon in its name.
+            sheets[name + LEFT_OUT] = left_out
     return sheets
 
 

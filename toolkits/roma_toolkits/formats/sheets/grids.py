@@ -47,7 +47,7 @@ def from_grid(grid: list[Row], *, semicolons: bool = False, is_json: bool = Fals
         header = [header[index] for index in used]
         rows = [[row[index] for index in used] for row in rows]
     sheet = typed_sheet(header, rows, semicolons=semicolons, is_json=is_json)
-    return Sheet(sheet.columns, notes + sheet.notes, left_out=above + totals + footnotes)
+    return Sheet(sheet.columns, notes + sheet.notes, left_out=above + totals + footnotes, rows=rows)
 
 
 def left_out_table(sheet: Sheet) -> Sheet | None:

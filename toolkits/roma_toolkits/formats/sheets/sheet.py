@@ -19,6 +19,8 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     left_out: list[Row] = field(default_factory=list)
     """The rows around the table, such as its title."""
+    rows: list[Row] = field(default_factory=list)
+    """The table's cells before they were typed."""
 
     @property
     def length(self) -> int:
@@ -28,9 +30,9 @@ class Sheet:
 def typed_sheet(header: Sequence[Any], rows: list[Row], *, semicolons: bool = False, is_json: bool = False) -> Sheet:
     """Name and type the columns of rows that are all as wide as the header."""
     mark = decimal_mark(rows)
-    sheet = Sheet({})
+    sheet = Sheet({}, rows=rows)
     quoted = []
-    for index, name in enumerate(_column_names(header)):
+    for index, name in enumerate(distinct_names([_column_name(cell) for cell in header])):
         cells = [row[index] for row in rows]
         column = read_column(cells, mark, semicolons)
         sheet.columns[name] = column
@@ -45,13 +47,11 @@ def typed_sheet(header: Sequence[Any], rows: list[Row], *, semicolons: bool = Fa
     return sheet
 
 
-def _column_names(header: Sequence[Any]) -> list[str]:
-    """Names that differ even to SQL, which ignores case."""
+def distinct_names(wanted: Sequence[str]) -> list[str]:
+    """Column names that differ even to SQL, which ignores case."""
     names = []
     taken = set()
-    for number, cell in enumerate(header, 1):
-        words = str(cell).removesuffix(" 00:00:00").split()  # A workbook gives a date as its midnight.
-        stem = unicodedata.normalize("NFC", " ".join(words))
+    for number, stem in enumerate(wanted, 1):
         name = stem or f"column{number}"
         copies = 1
         while name.lower() in taken:
@@ -60,6 +60,11 @@ def _column_names(header: Sequence[Any]) -> list[str]:
         taken.add(name.lower())
         names.append(name)
     return names
+
+
+def _column_name(cell: Any) -> str:
+    words = str(cell).removesuffix(" 00:00:00").split()  # A workbook gives a date as its midnight.
+    return unicodedata.normalize("NFC", " ".join(words))
 
 
 def _may_be_serial_dates(column: Column) -> bool:

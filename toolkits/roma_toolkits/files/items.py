@@ -1,0 +1,180 @@
+"""Files as the items of a for_each: whole, or by page, row or chunk. This runs in a worker process."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from roma_engine import Gap, Item, ToolError, ToolResult
+from roma_toolkits.data.rows import read_rows
+from roma_toolkits.files.reading import numbered, unread_gap
+from roma_toolkits.files.selection import select
+from roma_toolkits.formats.notes import note_line
+from roma_toolkits.formats.text import pages
+from roma_toolkits.isolated import time_limit
+from roma_toolkits.paths import AllowedPath, PathGuard, Skipped
+
+CHUNK_CHARACTERS = 8_000
+MAX_ITEMS = 100_000
+MAX_CHARACTERS = 100_000_000
+MAX_BYTES = 5_000_000_000
+
+_NAMES_SHOWN = 5
+_NOTES_SHOWN = 10
+
+Unit = Literal["file", "page", "row", "chunk"]
+
+
+@dataclass(frozen=True)
+class Request:
+    path: str
+    by: Unit
+    size: int
+    line_numbers: bool
+    file_seconds: float
+
+
+@dataclass
+class _Listing:
+    items: list[Item] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    characters: int = 0
+
+
+def list_items(guard: PathGuard, request: Request) -> ToolResult:
+    skipped = Skipped()
+    files = select(guard, request.path, skipped)
+    _check_limit(len(files), MAX_ITEMS, "files")
+    _check_limit(sum(file.size() for file in files), MAX_BYTES, "bytes")
+
+    listing = _Listing()
+    for file in files:
+        for item in _items_or_error(file, request, listing):
+            listing.items.append(item)
+            listing.characters += len(item.content or "")
+        _check_limit(len(listing.items), MAX_ITEMS, "items")
+        _check_limit(listing.characters, MAX_CHARACTERS, "characters")
+    for folder in skipped.closed_folders:
+        listing.gaps.append(unread_gap(folder, f"The folder {folder} cannot be opened."))
+    return ToolResult(
+        text=_summary(listing, request.by, len(files), skipped),
+        items=listing.items,
+        data=[item.value for item in listing.items],
+        gaps=listing.gaps,
+    )
+
+
+def _check_limit(count: int, limit: int, unit: str) -> None:
+    if count > limit:
+        raise ToolError(f"That is over the limit of {limit:,} {unit} for one listing. Narrow the path or the glob.")
+
+
+def _items_or_error(file: AllowedPath, request: Request, listing: _Listing) -> list[Item]:
+    try:
+        with time_limit(request.file_seconds, file.name):
+            if request.by == "row":
+                return list(_rows(file, listing))
+            return list(_texts(file, request, listing))
+    except ToolError as error:
+        return [_item(file, error=str(error))]
+
+
+def _item(file: AllowedPath, fragment: str = "", error: str = "", **fields: Any) -> Item:
+    name = f"{file.name}#{fragment}" if fragment else file.name
+    return Item(name=name, value=name, fields={"path": file.name, "file": file.base_name, **fields}, error=error)
+
+
+def _texts(file: AllowedPath, request: Request, listing: _Listing) -> Iterator[Item]:
+    document = file.document(as_written=request.line_numbers)
+    has_own_pages = request.by == "page" and bool(document.page_lines)
+    if has_own_pages:
+        parts = document.own_pages()
+    elif request.by == "page":
+        parts = pages(document.text)
+    elif request.by == "chunk":
+        parts = chunks(document.text, request.size)
+    else:
+        parts = [document.text]
+
+    for page, reason in document.unread:
+        name = f"{file.name}#page={page}" if has_own_pages and page else file.name
+        listing.gaps.append(unread_gap(name, reason))
+    line = 1
+    for number, part in enumerate(parts, 1):
+        if request.by == "file":
+            item = _item(file)
+        else:
+            item = _item(file, f"{request.by}={number}", start_line=line)
+            item.fields[request.by] = number
+        item.content = numbered(part, line) if request.line_numbers else part
+        line += part.count("\n")
+        yield item
+
+
+def chunks(text: str, size: int) -> list[str]:
+    """Cut after a paragraph, else a line, else a sentence or a word. Joined, the chunks give the text back."""
+    parts = []
+    start = 0
+    while len(text) - start > size:
+        end = _chunk_end(text, start, size)
+        parts.append(text[start:end])
+        start = end
+    parts.append(text[start:])
+    return parts
+
+
+def _chunk_end(text: str, start: int, size: int) -> int:
+    middle = start + size // 2
+    for separator, earliest in (("\n\n", middle), ("\n", start + 1), (". ", middle), (" ", middle)):
+        position = text.rfind(separator, earliest, start + size)
+        if position >= 0:
+            return position + len(separator)
+    return start + size
+
+
+def _rows(file: AllowedPath, listing: _Listing) -> Iterator[Item]:
+    tables = read_rows(file, MAX_ITEMS)
+    for table in tables:
+        label = f"{file.name} ({table.title})" if len(tables) > 1 else file.name
+        listing.notes += [f"{label}: {note}" for note in table.notes]
+        if not table.records:
+            listing.notes.append(f"{label} has a header and no rows")
+        for number, (record, cells) in enumerate(zip(table.records, table.cells, strict=True), 1):
+            if len(tables) > 1:
+                item = _item(file, f"sheet={table.title}&row={number}", sheet=table.title, row=number)
+            else:
+                item = _item(file, f"row={number}", row=number)
+            item.value = record
+            item.content = json.dumps(cells, ensure_ascii=False, separators=(",", ":"))
+            yield item
+
+
+def _summary(listing: _Listing, by: Unit, file_count: int, skipped: Skipped) -> str:
+    names = [item.name for item in listing.items]
+    lines = [
+        f"Items: {len(names):,}, by {by}. Files: {file_count:,}. Characters: {listing.characters:,}.",
+        f"First: {_some(names)}",
+    ]
+    errors = [item.error for item in listing.items if item.error]
+    if errors:
+        lines.append(f"Listed with an error, as they cannot be read ({len(errors):,}): {_some(errors, ' ')}")
+    if listing.gaps:
+        lines.append(f"Unread parts ({len(listing.gaps):,}): {_some([gap.reason for gap in listing.gaps], ' ')}")
+    if skipped.hidden:
+        lines.append(
+            f"Skipped as hidden, lock files or node_modules ({len(skipped.hidden):,}): {_some(skipped.hidden)}"
+        )
+    if skipped.links:
+        lines.append(
+            f"Skipped as links that are broken or lead outside ({len(skipped.links):,}): {_some(skipped.links)}"
+        )
+    lines += map(note_line, listing.notes[:_NOTES_SHOWN])
+    if len(listing.notes) > _NOTES_SHOWN:
+        lines.append(note_line(f"There are {len(listing.notes) - _NOTES_SHOWN:,} more notes on these tables"))
+    return "\n".join(lines)
+
+
+def _some(texts: list[str], separator: str = ", ") -> str:
+    shown = separator.join(texts[:_NAMES_SHOWN]) or "(none)"
+    return f"{shown} …" if len(texts) > _NAMES_SHOWN else shown

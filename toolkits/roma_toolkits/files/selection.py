@@ -1,0 +1,105 @@
+"""The files that a path or a glob names, in natural order. Everything here blocks."""
+
+import re
+import unicodedata
+from fnmatch import fnmatchcase
+
+from roma_engine import ToolError
+from roma_toolkits.paths import AllowedPath, PathGuard, Skipped
+
+_WILDCARD = re.compile(r"[*?\[{]")
+_CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_MAX_CHOICES = 100
+_NAMES_IN_ERROR = 15
+
+
+def select(guard: PathGuard, path: str, skipped: Skipped) -> list[AllowedPath]:
+    """At least one file. A name that exists is never taken for a glob, so `report [1].pdf` is that file."""
+    try:
+        start = guard.find(path)
+    except ToolError as error:
+        files = _matches(guard, path, skipped) if _WILDCARD.search(path) else []
+        if not files:
+            problem = f"No file matches {path}." if _WILDCARD.search(path) else str(error)
+            raise ToolError(f"{problem} {_what_is_there(guard, path)}") from None
+    else:
+        files = list(guard.walk(start.path, skipped))
+        if not files:
+            raise ToolError(f"{start.name} has no files. {_what_is_there(guard, '')}")
+    return sorted(files, key=lambda file: natural_order(file.name))
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts 2.txt before 10.txt, and keeps a folder's files together."""
+    parts = re.split(r"([0-9]+)", name.casefold().replace("/", "\0"))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def _matches(guard: PathGuard, glob: str, skipped: Skipped) -> list[AllowedPath]:
+    """Those of the first place that has any: the workspace, and then each root."""
+    folder_name, pattern = _split_at_wildcard(guard, glob)
+    patterns = [_folded(choice).split("/") for choice in _choices(pattern)]
+    depth = None if "**" in pattern else max(map(len, patterns))
+    for folder in guard.find_all(folder_name):
+        passed_over = Skipped()
+        files = []
+        for file in guard.walk(folder.path, passed_over, depth):
+            parts = _folded(file.name.removeprefix(f"{folder.name}/")).split("/")
+            if any(_fits(parts, choice) for choice in patterns):
+                files.append(file)
+        if files:
+            skipped.extend(passed_over)
+            return files
+    return []
+
+
+def _split_at_wildcard(guard: PathGuard, glob: str) -> tuple[str, str]:
+    """The folder in which a glob starts, and the rest. A folder that exists may have brackets in its name."""
+    parts = glob.replace("\\", "/").split("/")
+    count = 0
+    while count < len(parts) - 1:
+        if _WILDCARD.search(parts[count]) and not guard.exists("/".join(parts[: count + 1])):
+            break
+        count += 1
+    folder = "".join(f"{part}/" for part in parts[:count])
+    return folder or ".", "/".join(parts[count:])
+
+
+def _choices(pattern: str) -> list[str]:
+    """`*.{pdf,docx}` is `*.pdf` and `*.docx`."""
+    choice = _CHOICE.search(pattern)
+    if not choice:
+        return [pattern]
+    endings = _choices(pattern[choice.end() :])
+    patterns = [pattern[: choice.start()] + word + ending for word in choice[1].split(",") for ending in endings]
+    if len(patterns) > _MAX_CHOICES:
+        raise ToolError(f"The glob has more than {_MAX_CHOICES} choices. Use * for some of them.")
+    return patterns
+
+
+def _fits(parts: list[str], pattern: list[str]) -> bool:
+    """`**` stands for any number of folders, and `*` stays within one name."""
+    if not parts or not pattern:
+        return not parts and not pattern
+    if pattern[0].startswith("**"):
+        in_place = pattern[1:] if pattern[0] == "**" and pattern[1:] else [pattern[0].replace("**", "*"), *pattern[1:]]
+        return _fits(parts, in_place) or _fits(parts[1:], pattern)
+    return fnmatchcase(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).lower()
+
+
+def _what_is_there(guard: PathGuard, path: str) -> str:
+    """The content of the nearest folder that exists."""
+    folder_name, _ = _split_at_wildcard(guard, path)
+    folder = guard.find(folder_name if guard.exists(folder_name) else ".")
+    names = [f"{entry.name}/" if entry.path.is_dir() else entry.name for entry in guard.children(folder.path)]
+    listing = ", ".join(names[:_NAMES_IN_ERROR]) or "nothing"
+    if len(names) > _NAMES_IN_ERROR:
+        listing += f" and {len(names) - _NAMES_IN_ERROR:,} more"
+    if folder.name != ".":
+        return f"{folder.name} has: {listing}."
+    roots = ", ".join(map(str, guard.roots)) or "none"
+    return f"The workspace has: {listing}. The roots are: {roots}."
