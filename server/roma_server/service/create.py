@@ -8,6 +8,7 @@ from functools import partial
 
 from roma_engine import Limits, Result, RomaError
 from roma_engine.history.rerun import tree_of
+from roma_engine.models.command import refuse_nesting
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import Workspace, history
@@ -126,6 +127,7 @@ async def store_run(
     steps: Sequence[Step],
     request_id: str | None,
 ) -> str:
+    refuse_nesting()
     admit = partial(quotas.admit, wiring.store, quotas.quota_of(settings, caller), caller, spec)
     run_id = await wiring.store.create(
         workspace.run_id, spec, steps, caller=caller.name, request_id=request_id or None, admit=admit

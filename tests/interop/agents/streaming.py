@@ -139,7 +139,9 @@ def _responses_events(turn, reply):
 
 
 def _gemini_events(turn, reply):
-    part = {"functionCall": {"name": reply.name, "args": reply.arguments}} if isinstance(reply, Use) else {"text": reply}
+    part = (
+        {"functionCall": {"name": reply.name, "args": reply.arguments}} if isinstance(reply, Use) else {"text": reply}
+    )
     usage = {
         "promptTokenCount": INPUT_TOKENS,
         "cachedContentTokenCount": CACHED_TOKENS,
@@ -150,7 +152,11 @@ def _gemini_events(turn, reply):
     return [{"candidates": [candidate], "usageMetadata": usage}]
 
 
-ROUTES = {"/v1/messages": _messages_events, "/v1/responses": _responses_events, ":streamGenerateContent": _gemini_events}
+ROUTES = {
+    "/v1/messages": _messages_events,
+    "/v1/responses": _responses_events,
+    ":streamGenerateContent": _gemini_events,
+}
 
 
 class StreamingProvider(ThreadingHTTPServer):
