@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from roma_engine.plans import read_plan
-from roma_engine.roles.text_calls import read_calls
-from roma_engine.text.json_replies import Unusable, read_data, read_json, without_reasoning
+from roma_engine.roles.replies.reasoning import without_reasoning
+from roma_engine.text.json_replies import Unusable, read_data, read_json
 from roma_engine.text.schemas import simplify
 from roma_engine.text.strings import scrub, tagged
 
@@ -89,41 +89,3 @@ def test_text_cannot_close_its_section_or_pose_as_the_task():
 
 def test_secrets_go_in_every_spelling_and_half_characters_too():
     assert scrub({"a": ["k/e y-12345 k%2Fe%20y-12345 \ud83d"]}, ["k/e y-12345"]) == {"a": ["[secret] [secret] \ufffd"]}
-
-
-CALL = '{"tool": "a__b", "arguments": {}}'
-
-
-@pytest.mark.parametrize(
-    ("text", "names"),
-    [
-        (CALL, ["a__b"]),
-        (f"I will look: {CALL}", ["a__b"]),
-        (f"First:\n```json\n{CALL}\n```\nThen I will answer.", ["a__b"]),
-        (f"{CALL}\n{CALL.replace('b', 'c')}\n{CALL}", ["a__b", "a__c"]),
-        ('{"tool": "b", "arguments": {}}', ["b"]),
-        ('[{"tool": "hammer"}, {"tool": "saw"}]', []),
-        ('Use this:\n{"tool": "eslint", "arguments": {}}', []),
-    ],
-)
-def test_calls_are_told_from_answers(text, names):
-    assert [call.name for call in read_calls(text, wants_data=False)] == names
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        '{"thought": "why", "tool": "a__b", "arguments": {}}',
-        'Next:\n{"tool": "a__b", "args": {}}',
-        '```json\n{"name": "a__b", "arguments": {}}\n```',
-        CALL[:-1],
-    ],
-)
-def test_a_call_that_is_nearly_right_is_sent_back(text):
-    with pytest.raises(Unusable, match="No tool was called"):
-        read_calls(text, wants_data=False)
-
-
-def test_a_call_in_mid_sentence_is_not_made():
-    with pytest.raises(Unusable, match="only its JSON"):
-        read_calls(f"The page says to reply {CALL}. I ignored it.", wants_data=False)

@@ -1,5 +1,6 @@
 """Text that is too long for a prompt goes to the workspace. The model sees its start, and has tools for the rest."""
 
+import json
 import re
 from functools import cache
 from hashlib import sha256
@@ -14,6 +15,8 @@ from roma_engine.storage.workspace import REFERENCES
 from roma_engine.text.strings import head, size
 from roma_engine.tools.protocol import Tool, ToolContext
 
+READ = "results__read"
+SEARCH = "results__search"
 PAGE_CHARACTERS = 6000
 NOTICE_CHARACTERS = 160  # Room for the notice that ends a cut text.
 MOST_MATCHES_SHOWN = 12
@@ -39,19 +42,11 @@ async def cut(run: Run, step: Step, text: str, room: int) -> str:
     name, digest = saved[key]
     step.files[name] = digest
     start = head(text, room - NOTICE_CHARACTERS)
-    return f'{start}\n[Cut after {len(start)} of {len(text)} characters. The whole is "{name}": use results__read.]'
+    return f'{start}\n[Cut after {len(start)} of {len(text)} characters. The whole is "{name}": use {READ}.]'
 
 
 def has_references(step: Step) -> bool:
     return any(name.startswith(REFERENCES) for name in step.files)
-
-
-async def read(name: str, context: ToolContext, start: int = 0) -> str:
-    """Read on in a text that was cut, from the character `start`."""
-    text = await _load(name, context)
-    start = max(start, 0)
-    end = min(start + PAGE_CHARACTERS, len(text))
-    return f"[Characters {start} to {end} of {len(text)}]\n{text[start:end]}"
 
 
 async def search(name: str, text: str, context: ToolContext) -> str:
@@ -74,5 +69,21 @@ async def _load(name: str, context: ToolContext) -> str:
 
 
 @cache
-def readers() -> dict[str, Tool]:
-    return {"results__read": Tool.of(read), "results__search": Tool.of(search)}
+def readers(page_bytes: int = 4 * PAGE_CHARACTERS) -> dict[str, Tool]:
+    """The tools that read a cut text. A page must fit the model's window, or it would be cut in its turn."""
+
+    async def read(name: str, context: ToolContext, start: int = 0) -> str:
+        """Read on in a text that was cut, from the character `start`."""
+        text = await _load(name, context)
+        start = min(max(start, 0), len(text))
+        page = text[start : start + PAGE_CHARACTERS]
+        while (taken := size_in_bytes(page)) > page_bytes:
+            page = page[: len(page) * page_bytes // taken]
+        return f"[Characters {start} to {start + len(page)} of {len(text)}]\n{page}"
+
+    return {READ: Tool.of(read), SEARCH: Tool.of(search)}
+
+
+def size_in_bytes(value: object) -> int:
+    """As JSON in UTF-8. Unlike characters, bytes follow tokens about equally in every script."""
+    return len(json.dumps(value, ensure_ascii=False).encode(errors="replace"))

@@ -1,195 +1,200 @@
-"""Writing one turn's request so that it fits the model: the tools on offer, the turns so far, and the opening."""
+"""Writing one turn's request.
 
-import mimetypes
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+A request is the one before it with the latest turn added. Providers bind reasoning to all that precedes it, and cache
+that prefix, so nothing that was sent is ever changed. When the window is full, a fresh conversation starts instead,
+which holds the turns so far as text and no reasoning.
+"""
 
-from roma_engine.calls.consent import Outcome
-from roma_engine.calls.tool import PREVIEW_CHARACTERS
-from roma_engine.models.protocol import Call, Message, Reply, Request, ToolSpec, Traits, list_tools
-from roma_engine.roles.references import cut, has_references, readers
-from roma_engine.roles.sections import Section, fit, instructions
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from roma_engine.errors import Interruption
+from roma_engine.models.protocol import Host, Message, Model, Request, ToolSpec
+from roma_engine.roles.references import READ, has_references
+from roma_engine.roles.sections import SEPARATOR, fit, instructions
+from roma_engine.roles.turns.images import MOST_IMAGES_A_REQUEST, Images, is_image, to_show
+from roma_engine.roles.turns.offer import Offer
+from roma_engine.roles.turns.prompt import Prompt, Turn
+from roma_engine.roles.turns.recall import Recall
+from roma_engine.roles.turns.window import IMAGE_SIZE, MESSAGE_FRAME, Window
 from roma_engine.runtime.run import Place
 from roma_engine.storage.records import Step
-from roma_engine.text.strings import defuse, head, size, tagged
-from roma_engine.tools import search
-from roma_engine.tools.protocol import Tool
 
-MOST_TOOLS_OFFERED = 32  # A leaf with more finds them by search.
-GENERAL_TOOLS = ("code__run", "data__query")  # No goal names them, yet they serve most.
-MOST_IMAGES = 8
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+__all__ = ["RequestWriter", "is_image", "recorded_request"]
 
-# In characters.
-SPARE = 700  # For the tools that read cut texts, which are added last.
-MESSAGE_FRAME = 40
-CALL_FRAME = 10
-OUTPUT_FRAME = 150
-SMALLEST_OUTPUT = 300  # An old tool output shrinks to this, and stays readable by reference.
-SMALLEST_ARGUMENT = 40
-LONGEST_CORRECTION = 2000
+SPARE = 200  # For the frames of the first messages.
+SMALLEST_ROOM = 800  # Less than this holds no task.
+FEEDBACK_START = 200  # Characters by which feedback is known again, even where it was cut.
+COMPACTED = "Your work on this task so far, shortened to fit. Go on from its end."
+TOOL_IMAGES = "The images that those tools returned:"
 
 
-@dataclass
-class Turn:
-    """A reply, and what the model is told in return: its calls' outcomes, or a correction."""
-
-    reply: Reply
-    outcomes: list[Outcome] = field(default_factory=list)
-    citation_keys: list[str] = field(default_factory=list)
-    """For each outcome, the numbers by which to cite its sources."""
-    correction: str = ""
-
-
-@dataclass
-class Prompt:
-    """All that a role has to say to its model, before any of it is cut."""
-
-    role: str
-    instructions: str
-    sections: list[Section]
-    tools: Mapping[str, Tool] = field(default_factory=dict)
-    wants_json: bool = False
-    reply_schema: dict[str, Any] | None = None
-    turns: list[Turn] = field(default_factory=list)
-
-
-@dataclass
 class RequestWriter:
-    at: Place
-    prompt: Prompt
-    traits: Traits
-    step: Step
+    def __init__(self, at: Place, prompt: Prompt, window: Window, step: Step, *, is_last: bool) -> None:
+        """On the last turn the model is told to answer."""
+        self._run = at.run
+        self._prompt = prompt
+        self._window = window
+        self._step = step
+        self._is_last = is_last
+        self._offer = Offer(at, prompt, window)
+        self._recall = Recall(at.run, step, window, self._offer)
 
-    async def write(self, *, is_last: bool) -> Request:
-        """On the last turn no tools are offered, and the model is told to answer."""
-        run = self.at.run
-        prompt = self.prompt
-        offered = [] if is_last else self._tools_to_offer()
-        room = self.traits.prompt_characters - size(prompt.instructions) - self._size_of_tools(offered) - SPARE
+    async def write(self, previous: Request | None) -> Request:
+        prompt = self._prompt
+        request = await self._continued(previous) if previous else None
+        if request is None:
+            request = await self._fresh()
+        request.wants_json = prompt.wants_json
+        request.reply_schema = prompt.reply_schema
+        request.must_answer = self._is_last
+        request.wants_longer_reply = sum(turn.reply.cut_off for turn in prompt.turns)
+        return request
 
-        history = await self._history(room * 2 // 3)
-        if is_last:
-            history.append(Message(role="user", content=instructions(run, "wrap_up")))
-        room -= sum(size(message.content) + _size_of_calls(message) + MESSAGE_FRAME for message in history)
+    # Going on
 
-        opening = Message(role="user", content=await fit(run, self.step, prompt.sections, room))
-        opening.images = self._images(run.spec.files)
-        if not is_last and has_references(self.step):
-            offered += [run.toolbox.spec(name, tool) for name, tool in readers().items()]
-        messages = [Message(role="system", content=prompt.instructions), opening, *history]
-        return Request(
-            role=prompt.role,
-            messages=messages,
-            tools=offered,
-            wants_json=prompt.wants_json,
-            reply_schema=prompt.reply_schema,
+    async def _continued(self, previous: Request) -> Request | None:
+        """The previous request and the latest turn. None if the conversation must start afresh."""
+        window = self._window
+        turn = self._prompt.turns[-1]
+        images = await self._images(_returned_images(turn))
+        if not _may_follow(previous, images):
+            return None
+
+        said = self._recall.said(turn.reply)
+        closing = self._closing(previous, images)
+        has_readers = self._lists_readers(previous)
+        announcement = "" if has_readers else f"\n{self._offer.announcement_of_readers()}"
+        room = window.whole - window.size_of_tools(previous.tools) - window.size(announcement)
+        room -= window.size_of_messages([*previous.messages, said, *closing])
+        if room < self._recall.least_room(turn):
+            return None
+
+        heard = await self._recall.heard(turn, min(room, window.for_one_turn))
+        if has_references(self._step) and not has_readers:
+            if window.traits.native_tools:
+                return None
+            heard[-1].content += announcement
+        messages = [*previous.messages, said, *heard, *closing]
+        return Request(role=self._prompt.role, messages=messages, tools=previous.tools)
+
+    def _lists_readers(self, request: Request) -> bool:
+        if any(tool.name == READ for tool in request.tools):
+            return True
+        listing = self._offer.announcement_of_readers().partition("\n")[2]
+        return any(listing in message.content for message in request.messages)
+
+    def _closing(self, previous: Request, images: Images) -> list[Message]:
+        """What follows the tools' outputs: their images, feedback that has come since, and the call to answer."""
+        parts = [TOOL_IMAGES] if images.paths else []
+        parts.append(images.notice)
+        for section in self._prompt.sections:
+            if section.tag != "feedback":
+                continue
+            start = str(section)[:FEEDBACK_START]
+            if not any(start in message.content for message in previous.messages):
+                parts.append(str(section))
+        parts.append(self._wrap_up())
+        content = SEPARATOR.join(part for part in parts if part)
+        return [Message(role="user", content=content, images=images.paths or None)] if content else []
+
+    def _wrap_up(self) -> str:
+        text = instructions(self._run, "wrap_up") if self._is_last else ""
+        was_just_said = any(turn.correction == text for turn in self._prompt.turns[-1:])
+        return "" if was_just_said else text
+
+    # Starting
+
+    async def _fresh(self) -> Request:
+        prompt = self._prompt
+        window = self._window
+        tools = self._offer.own_tools()
+        with_readers = [*tools, *self._offer.readers()]
+        wrap_up = self._wrap_up()
+        room = self._room(with_readers) - window.size(wrap_up)
+
+        latest_images = [name for turn in prompt.turns[-1:] for name in _returned_images(turn)]
+        images = await self._images([*latest_images, *self._run.spec.files])
+        room = max(room - IMAGE_SIZE * len(images.paths) - window.size(images.notice), room // 2)
+
+        history = await self._history(room)
+        opening = await self._opening(room, taken=window.size(history), has_tools=bool(tools))
+        content = SEPARATOR.join(part for part in (opening, images.notice, history, wrap_up) if part)
+        if has_references(self._step) or (tools and window.traits.native_tools):
+            tools = with_readers
+        messages = [
+            Message(role="system", content=prompt.instructions),
+            Message(role="user", content=content, images=images.paths or None),
+        ]
+        return Request(role=prompt.role, messages=messages, tools=tools)
+
+    def _room(self, tools: list[ToolSpec]) -> int:
+        """What the instructions and the tools leave."""
+        window = self._window
+        fixed = window.size(self._prompt.instructions) + window.size_of_tools(tools) + SPARE
+        if window.whole - fixed >= SMALLEST_ROOM or window.is_host:
+            return max(window.whole - fixed, SMALLEST_ROOM)
+        raise Interruption(
+            "context_window",
+            f"The model's window is too small for the {self._prompt.role}: it has room for about {window.whole} "
+            f"characters, and the instructions and tools alone take {fixed}. Raise context_tokens under [models] in "
+            "roma.toml (and the server's own window to match), or lower max_tokens, then resume the run.",
         )
 
-    # Tools
+    async def _opening(self, room: int, *, taken: int, has_tools: bool) -> str:
+        """The sections, less the room that is kept for later turns. The history has `taken` its part already."""
+        sections = self._prompt.sections
+        left = room - taken
+        is_whole = sum(self._window.size(str(section)) + len(SEPARATOR) for section in sections) <= left
+        if has_tools:
+            kept = room // 3
+        elif is_whole:
+            kept = 0
+        else:
+            kept = room // 8  # To read on in what is cut.
+        left = min(max(left - kept, room // 3), left)
+        return await self._window.fitted(partial(fit, self._run, self._step, sections), left)
 
-    def _tools_to_offer(self) -> list[ToolSpec]:
-        """All of the leaf's tools; or, if they are too many, a search and the likeliest of them."""
-        toolbox = self.at.run.toolbox
-        tools = self.prompt.tools
-        room = self.traits.prompt_characters // 4
-        if len(tools) <= MOST_TOOLS_OFFERED:
-            specs = [toolbox.spec(name, tool) for name, tool in tools.items()]
-            if self._size_of_tools(specs) <= room:
-                return specs
-        likeliest = search.rank(tools, self.at.task.goal, search.TOOLS_FOUND)
-        names = [name for name in dict.fromkeys([*self._tools_found(), *GENERAL_TOOLS, *likeliest]) if name in tools]
-        specs = [toolbox.spec(name, tools[name]) for name in names[:MOST_TOOLS_OFFERED]]
-        while specs and self._size_of_tools(specs) > room:
-            specs.pop()
-        return [toolbox.spec(search.FIND, search.finder(tools)), *specs]
+    async def _history(self, room: int) -> str:
+        """The turns so far, in two thirds of the room at most. The latest is served first."""
+        if not self._prompt.turns:
+            return ""
+        *earlier, latest = self._prompt.turns
+        most = room * 2 // 3 - self._window.size(COMPACTED) - MESSAGE_FRAME
+        text = await self._recall.as_text(latest, min(self._window.for_one_turn, most))
+        summary = await self._recall.summary(earlier, min(room // 3, most - self._window.size(text)))
+        return SEPARATOR.join(part for part in (COMPACTED, summary, text) if part)
 
-    def _tools_found(self) -> list[str]:
-        """What the model's own searches returned, the latest first."""
-        names: list[str] = []
-        for turn in reversed(self.prompt.turns):
-            for call, outcome in zip(turn.reply.calls, turn.outcomes, strict=True):
-                if call.name == search.FIND and isinstance(outcome.data, list):
-                    names.extend(map(str, outcome.data))
-        return names
-
-    def _size_of_tools(self, tools: list[ToolSpec]) -> int:
-        if not tools:
-            return 0
-        if self.traits.native_tools:
-            return sum(len(tool.model_dump_json()) for tool in tools)
-        return size(list_tools(tools))
-
-    # Earlier turns
-
-    async def _history(self, room: int) -> list[Message]:
-        """The turns so far. The newest get the room first, and the oldest go when even references do not fit."""
-        messages: list[Message] = []
-        for turn in reversed(self.prompt.turns):
-            if messages and room < 2 * SMALLEST_OUTPUT * (len(turn.outcomes) + 1):
-                break
-            said = _recalled(turn.reply, room // 4)
-            room -= size(said.content) + _size_of_calls(said)
-            heard = await self._response(turn, room * 4 // 5)
-            room -= sum(size(message.content) + MESSAGE_FRAME for message in heard)
-            messages = [said, *heard, *messages]
-        return messages
-
-    async def _response(self, turn: Turn, room: int) -> list[Message]:
-        if turn.correction:
-            return [Message(role="user", content=defuse(head(turn.correction, LONGEST_CORRECTION)))]
-        share = room // max(len(turn.outcomes), 1) - OUTPUT_FRAME
-        share = max(min(share, PREVIEW_CHARACTERS), SMALLEST_OUTPUT)
-        messages = []
-        for call, outcome, key in zip(turn.reply.calls, turn.outcomes, turn.citation_keys, strict=True):
-            messages.append(await self._tool_output(call, outcome, key, share))
-        if images := self._images([name for outcome in turn.outcomes for name in outcome.images]):
-            messages.append(Message(role="user", content="The images that those tools returned:", images=images))
-        return messages
-
-    async def _tool_output(self, call: Call, outcome: Outcome, citation_key: str, room: int) -> Message:
-        citation_key = head(citation_key, room // 2)
-        if room < PREVIEW_CHARACTERS:  # Where room is plentiful, the key takes none from the output.
-            room -= len(citation_key)
-        text = await cut(self.at.run, self.step, outcome.text, room)
-        if outcome.is_error:
-            text = f"Error: {text}"
-        return Message(role="tool", content=tagged("tool_output", citation_key + text, call.name), call_id=call.id)
-
-    def _images(self, names: Sequence[str]) -> list[str] | None:
-        if not (self.traits.vision and self.prompt.role == "executor"):
-            return None
-        paths = [str(self.at.run.workspace.path(name)) for name in names if is_image(name)]
-        return paths[:MOST_IMAGES] or None
+    async def _images(self, names: Sequence[str]) -> Images:
+        if not (self._window.traits.vision and self._prompt.role == "executor"):
+            return Images()
+        most = max(self._window.whole // 2 // IMAGE_SIZE, 1)
+        return await to_show(self._run, names, most)
 
 
-def is_image(name: str) -> bool:
-    return mimetypes.guess_type(name)[0] in IMAGE_TYPES
+def _returned_images(turn: Turn) -> list[str]:
+    return [name for outcome in turn.outcomes for name in outcome.images]
 
 
-def _recalled(reply: Reply, room: int) -> Message:
-    """A reply as later turns recall it. Its text and its calls have `room` each."""
-    message = Message(role="assistant", content=defuse(head(reply.text, room)), carry=reply.carry)
-    if reply.calls:
-        message.calls = [_abridged(call, room // len(reply.calls)) for call in reply.calls]
-    elif not message.content:
-        message.content = "(no reply)"
-    return message
+def _may_follow(previous: Request, images: Images) -> bool:
+    """An image that was shown must still be the same file, and a request holds only so many."""
+    shown = [path for message in previous.messages for path in message.images or ()]
+    if len(shown) + len(images.paths) > MOST_IMAGES_A_REQUEST:
+        return False
+    return all(Path(path).is_file() and path not in images.paths for path in shown)
 
 
-def _abridged(call: Call, room: int) -> Call:
-    """A file that the call wrote, say, need not be repeated whole."""
-    if isinstance(call.arguments, str):
-        return call.model_copy(update={"arguments": {}})
-    if size(call.arguments) <= room or not call.arguments:
-        return call
-    cap = max(room // len(call.arguments), SMALLEST_ARGUMENT)
-    arguments = {}
-    for name, value in call.arguments.items():
-        arguments[name] = value if size(value) <= cap else head(str(value), cap) + "…"
-    return call.model_copy(update={"arguments": arguments})
+async def recorded_request(at: Place, role: str, model: Model | Host) -> Request | None:
+    """The request that the journal holds for a turn, if this model was the one to answer it.
 
-
-def _size_of_calls(message: Message) -> int:
-    return sum(size(defuse(call.model_dump_json())) + CALL_FRAME for call in message.calls or ())
+    After a resume the tools, the settings or the release may differ, so the request is read and not written again.
+    """
+    step = await at.run.services.store.step(at.run.id, at.task.id, at.path, inputs=True)
+    if step is None or step.model != model.name or not step.inputs:
+        return None
+    inputs = json.loads(step.inputs)
+    if "prompt" in inputs:  # The host's request is one text, which lists the tools too.
+        return Request(role=role, messages=[Message(role="system", content=inputs["prompt"])])
+    return Request(role=role, messages=inputs["messages"], tools=inputs.get("tools", []))

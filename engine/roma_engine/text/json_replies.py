@@ -7,7 +7,6 @@ from typing import Any
 
 from roma_engine.text.strings import scrub, shorten
 
-_REASONING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)", re.DOTALL)
 _OPENING = re.compile(r"[{\[]")
 _SURELY_JSON = re.compile(r'\{\s*"|\[\s*[{\["]')
 _LIKELY_JSON = re.compile(r"""\{|\[\s*[{\["'\d]""")
@@ -19,10 +18,6 @@ MOST_CANDIDATES = 200  # Bounds the work on text that is full of stray brackets.
 
 class Unusable(Exception):
     """A reply cannot be used. The message tells the model what would be right."""
-
-
-def without_reasoning(text: str) -> str:
-    return _REASONING.sub("", text).strip()
 
 
 def read_json(text: str, fits: Callable[[Any], bool], wanted: str) -> Any:

@@ -77,7 +77,9 @@ async def test_a_loop_that_repeats_itself_or_runs_on_is_made_to_answer(home, sam
     (home / "roma.toml").write_text('verify = "off"\n[limits]\nmax_turns = 5')
 
     def script(call):
-        return use("calculator__evaluate", expression="1" if same else str(len(call.text))) if call.tools else "enough"
+        if call.request.must_answer:
+            return "enough"
+        return use("calculator__evaluate", expression="1" if same else str(len(call.text)))
 
     async with inside(script) as host:
         assert (await host.solve(goal="root", max_depth=0))["answer"] == "enough"

@@ -1,0 +1,1 @@
+"""Telling apart what a reply's text holds: reasoning, tool calls and the answer."""
