@@ -8,12 +8,13 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from roma_engine.errors import explain
-from roma_engine.text.json_replies import Unusable, read_json
+from roma_engine.text.json_replies import Unusable, check_schema, read_json
 from roma_engine.text.strings import shorten
 from roma_engine.tools.toolbox import Toolbox
 from roma_engine.values.tasks import HUMAN, Combine, Finding, Plan, Subtask
 
 MOST_FAULTS_NAMED = 10
+_SHAPE_A_RESULT = {"kind", "executors", "arguments", "output_schema", "votes"}
 REPLY_SCHEMA = {
     "type": "object",
     "properties": {
@@ -76,7 +77,7 @@ def still_needed(subtasks: Sequence[Subtask], findings: Mapping[str, Finding]) -
 def _repeats(subtask: Subtask, found: Finding | None) -> bool:
     if found is None or found.result.status != "completed" or not same_goal(found.goal, subtask.goal):
         return False
-    stated = subtask.model_dump(include={"kind", "executors", "arguments"}, exclude_defaults=True)
+    stated = subtask.model_dump(include=_SHAPE_A_RESULT, exclude_defaults=True)
     return found.subtask is None or all(getattr(found.subtask, name) == value for name, value in stated.items())
 
 
@@ -110,6 +111,12 @@ def _own_faults(subtask: Subtask) -> list[str]:
     faults = []
     if not subtask.goal.strip():
         faults.append(f"{subtask.id!r} has an empty goal.")
+    if subtask.output_schema is not None and (problem := check_schema(subtask.output_schema)):
+        faults.append(f"{subtask.id!r} has an output_schema that is no usable JSON Schema: {problem}.")
+    if subtask.batch > 1 and not subtask.for_each:
+        faults.append(f"{subtask.id!r} has batch, which needs for_each.")
+    if (subtask.batch > 1 or subtask.votes > 1) and not subtask.uses_model:
+        faults.append(f"{subtask.id!r} has batch or votes, which are for a model, and not for a tool call or a person.")
     if HUMAN in subtask.executors:
         if len(subtask.executors) > 1 or subtask.arguments is not None:
             faults.append(f"{subtask.id!r}: human takes no other executor and no arguments.")

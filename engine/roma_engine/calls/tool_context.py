@@ -11,6 +11,7 @@ from typing import Generic
 import anyio
 from pydantic import JsonValue, RootModel
 
+from roma_engine.calls.file_writers import name_to_write
 from roma_engine.models.protocol import Reply
 from roma_engine.runtime.activity import Fork
 from roma_engine.runtime.budget import WORKING_SHARE, Amount, passed
@@ -102,10 +103,12 @@ class RunAccess:
         return self._at.task.gap(limit.code, str(limit)) if limit else None
 
     async def write(self, name: str, content: bytes) -> str:
+        name = await name_to_write(self._at, name, content)
         return await self._run.workspace.write(self._step, name, content)
 
     async def delete(self, name: str) -> None:
         await self._run.workspace.delete(self._step, name)
+        self._run.tool_session.writers.pop(name, None)
 
     async def once(self, name: str, action: Callable[[], Awaitable[JsonValue]]) -> JsonValue:
         async def act(checkpoint: Step) -> Value:

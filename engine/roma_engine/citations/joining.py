@@ -15,7 +15,11 @@ def join(findings: Sequence[Finding], *, citing: bool, headed: bool) -> Result:
     bibliography = Bibliography(citing)
     succeeded = [finding for finding in findings if not finding.result.failed]
     texts = []
-    for finding in succeeded:
+    for finding in findings:
+        if finding.result.failed:
+            if not headed:  # Nothing else in a running text would show that a section is not there.
+                texts.append(f"*(Missing: {' '.join(_heading(finding.goal, citing).split())})*")
+            continue
         text = bibliography.adopt(finding.result, with_key=False)
         texts.append(f"## {_heading(finding.goal, citing)}\n{text}" if headed else text)
 

@@ -2,15 +2,17 @@
 
 import json
 import math
+import time
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
+from roma_engine.history import reuse
 from roma_engine.history.tree import SHAPING_ROLES, Node, round_of, shape
 from roma_engine.storage.records import UNKNOWN, Step
 from roma_engine.tools.protocol import call_key
 from roma_engine.values.spec import LIMIT_CODES, ROOT
-from roma_engine.values.tasks import Override
+from roma_engine.values.tasks import Decision, Override
 
 _UNCOMBINED = "listed"  # Stands for the code of any gap of a node that has a result in spite of it.
 _CHILDREN_ARE_SOUND = {*LIMIT_CODES, _UNCOMBINED, "unverified", "citation", "rejected"}
@@ -22,16 +24,58 @@ def tree_of(goal: str, steps: Sequence[Step]) -> dict[str, Node]:
     return shape(goal, (step for step in shaping if step.outcome != "error"))
 
 
-def kept_steps(nodes: dict[str, Node], steps: Sequence[Step], changed: str | None) -> list[Step]:
-    """What survives a change to one node; or, with none, the redoing of every gap. The copies cost nothing."""
+@dataclass(frozen=True)
+class Change:
+    """What a rerun changes. With no node, it redoes every gap."""
+
+    node_id: str | None = None
+    changed_inputs: Collection[str] | None = None
+    """In a refresh: the names of the input files that were changed, added or removed."""
+
+
+def kept_steps(run_id: str, nodes: dict[str, Node], steps: Sequence[Step], change: Change) -> list[Step]:
+    """The steps with which the new run starts. `steps` have their inputs. The copies cost nothing."""
+    record = reuse.Record(run_id, nodes, steps)
     redo = _Redo(nodes)
-    if changed:
-        redo.afresh.add(changed)
+    if change.node_id:
+        redo.afresh.add(change.node_id)
     else:
         redo.mark_gaps(steps)
+    if change.changed_inputs is not None:
+        redo.mark_out_of_date(record, change.changed_inputs)
     redo.spread()
-    kept = (redo.keep(step) for step in steps)
-    return [replace(step, usage=None, answer=0) for step in kept if step]
+
+    kept = [replace(copy, usage=None, answer=0) for copy in map(redo.keep, steps) if copy]
+    for node_id in redo.lists_to_do_again(but=change.node_id):
+        kept = _with_approved_sample(kept, steps, node_id)
+    reusable = record.reusable(redo.worth_reusing(record, change), change.changed_inputs)
+    if reusable.results:
+        kept.append(reuse.as_step(reusable, time.time()))
+    return kept
+
+
+def _with_approved_sample(kept: list[Step], steps: Sequence[Step], node_id: str) -> list[Step]:
+    """A for_each that starts again keeps what a person decided about its sample, with their feedback."""
+    asked = [step for step in steps if step.node_id == node_id and step.path.endswith("/sample")]
+    decisions = [Decision.model_validate_json(step.output) for step in asked if step.state == "done"]
+    if not decisions or decisions[-1].decision != "approve":
+        return kept
+    feedback = "\n".join(decision.feedback for decision in decisions if decision.feedback)
+    return with_override(kept, node_id, Override(feedback=feedback, sampled=True))
+
+
+def with_override(steps: list[Step], node_id: str, override: Override) -> list[Step]:
+    """The steps with this override, which builds on any that the node has from an earlier rerun."""
+    now = time.time()
+    step = Step(node_id, "override", "override", "done", started=now, ended=now)
+    merged = override.model_copy()
+    for other in steps:
+        if other.id == step.id:
+            earlier = Override.model_validate_json(other.output)
+            merged.goal = override.goal or earlier.goal
+            merged.feedback = f"{earlier.feedback}\n{override.feedback}".strip()
+    step.output = merged.model_dump_json(exclude_defaults=True)
+    return [*(other for other in steps if other.id != step.id), step]
 
 
 class _Redo:
@@ -41,12 +85,14 @@ class _Redo:
         self.afresh: set[str] = set()
         """Nodes that start again, and lose their subtrees."""
         self._nodes = nodes
+        self._last_rounds = {node.parent: node.round for node in nodes.values()}
+        """For each parent, the round of its latest children."""
         self._reopened: dict[str, int] = {}
         """Parents that keep everything up to the plan of this round."""
         self._continued: set[str] = set()
         """Leaves that a limit stopped, which go on from where they were."""
         self._extended: set[str] = set()
-        """Lists that max_nodes cut short. Their items keep their ids in a longer plan."""
+        """Lists that a limit cut short. Their items keep their ids in a longer plan."""
         self._gone: set[str] = set()
         """Nodes that the new tree may not have at all."""
         self._unfinished_calls: set[str] = set()
@@ -60,17 +106,43 @@ class _Redo:
             earliest = self._void_after.get(step.node_id, math.inf)
             self._void_after[step.node_id] = min(step.ended or 0, earliest)
 
-        last_rounds = {node.parent: node.round for node in self._nodes.values()}
         for node_id, codes in _standing_gaps(steps).items():
-            is_parent = node_id in last_rounds
+            is_parent = node_id in self._last_rounds
             if is_parent and codes <= _CHILDREN_ARE_SOUND:
-                self._reopened[node_id] = last_rounds[node_id]
-                if self._nodes[node_id].is_each and "max_nodes" in codes:
+                self._reopened[node_id] = self._last_rounds[node_id]
+                if self._nodes[node_id].is_each and codes & {"max_nodes", "max_items"}:
                     self._extended.add(node_id)
             elif codes <= set(LIMIT_CODES) or (node_id in self._void_after and not is_parent):
                 self._continued.add(node_id)
             else:
                 self.afresh.add(node_id)
+
+    def mark_out_of_date(self, record: reuse.Record, changed_inputs: Collection[str]) -> None:
+        """Every list that a tool gave is read again, and so is whatever read a file that has changed."""
+        for node in self._nodes.values():
+            is_parent = node.id in self._last_rounds
+            is_stale = reuse.is_out_of_date(record.reads.get(node.id, {}), changed_inputs)
+            if is_parent and is_stale:
+                self._reopened[node.id] = self._last_rounds[node.id]
+            elif not is_parent and (is_stale or _is_relisted(node, record)):
+                self.afresh.add(node.id)
+
+    def lists_to_do_again(self, but: str | None) -> list[str]:
+        afresh = self.afresh - self._gone - {but}
+        return [node_id for node_id in afresh if self._nodes[node_id].is_each]
+
+    def worth_reusing(self, record: reuse.Record, change: Change) -> list[str]:
+        """The nodes that lose their steps, yet may well be asked the same again: items, and in a refresh any leaf."""
+        candidates = []
+        for node in self._nodes.values():
+            if node.id == ROOT or not (node.id in self._gone or node.id in self.afresh):
+                continue
+            if change.node_id and _is_related(node.id, change.node_id):
+                continue
+            is_leaf = node.id not in self._last_rounds and not node.is_each and not _is_relisted(node, record)
+            if self._nodes[node.parent].is_each or (is_leaf and change.changed_inputs is not None):
+                candidates.append(node.id)
+        return candidates
 
     def spread(self) -> None:
         """Whatever depends on a node whose result will change starts afresh, and that node's parent is reopened."""
@@ -88,7 +160,10 @@ class _Redo:
             seen.add(node_id)
             node = self._nodes[node_id]
             self.afresh.update(dependants[node_id])
-            self._reopened[node.parent] = min(node.round, self._reopened.get(node.parent, node.round))
+            if self._nodes[node.parent].is_each:  # Items do not build on each other, so later rounds' still hold.
+                self._reopened[node.parent] = self._last_rounds[node.parent]
+            else:
+                self._reopened[node.parent] = min(node.round, self._reopened.get(node.parent, node.round))
             changing += [*dependants[node_id], node.parent]
 
         for node in self._nodes.values():  # Parents come before their children.
@@ -101,7 +176,7 @@ class _Redo:
         node_id = step.node_id
         if step.role == "files":
             return step
-        if node_id in self._gone or step.role == "answer" or step.state in ("waiting", "void"):
+        if node_id in self._gone or step.role in ("answer", "reusable") or step.state in ("waiting", "void"):
             return None
         if step.role == "override":
             return _without_result(step) if node_id in self.afresh else step
@@ -123,7 +198,18 @@ class _Redo:
         return None
 
 
+def _is_relisted(node: Node, record: reuse.Record) -> bool:
+    return node.is_list and node.id in record.called_tools
+
+
+def _is_related(one: str, other: str) -> bool:
+    """Whether the two are the same node, or one is above the other."""
+    return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
+
+
 def _is_up_to_plan(step: Step, last_round: int) -> bool:
+    if step.role == "batches":
+        return False  # The items that are left to do are grouped anew.
     return 0 < round_of(step.path) < last_round or step.path.startswith(f"round{last_round}/plan")
 
 

@@ -33,6 +33,8 @@ class Node:
     is_each: bool = False
     """It is done for each of a sibling's items."""
     is_call: bool = False
+    schema: dict[str, Any] | None = None
+    """Its subtask's output_schema."""
     note: str = ""
     status: str = "pending"
     started: float | None = None
@@ -86,7 +88,18 @@ def _children(step: Step, plan: dict[str, Any], ids: dict[str, str]) -> Iterator
             is_list=entry["id"] in lists,
             is_each="for_each" in entry,
             is_call="arguments" in entry,
+            schema=entry.get("output_schema"),
         )
+
+
+def result_schema(nodes: Mapping[str, Node], node: Node) -> dict[str, Any] | None:
+    """What a result that a person writes for a node below the root must satisfy."""
+    parent = nodes[node.parent]
+    if parent.is_each:
+        return parent.schema
+    if node.schema is not None and not node.is_each:
+        return node.schema
+    return {"type": "array"} if node.is_list else None
 
 
 def _position(node_id: str) -> list[int]:

@@ -3,7 +3,8 @@
 from roma_engine.citations.bibliography import Bibliography
 from roma_engine.citations.joining import join
 from roma_engine.errors import Failure
-from roma_engine.loop import for_each
+from roma_engine.loop.for_each import parts
+from roma_engine.loop.for_each.gather import gather
 from roma_engine.loop.node import Node
 from roma_engine.roles.conform import conform
 from roma_engine.runtime.run import Place
@@ -11,6 +12,8 @@ from roma_engine.values.tasks import Finding, Result
 
 
 async def aggregate(node: Node) -> Result:
+    if node.task.subtask.for_each:
+        return await gather(node)
     at = node.at("aggregate")
     findings = list(node.findings.values())
     gaps = [gap for finding in findings for gap in finding.result.gaps] + node.gaps
@@ -33,15 +36,15 @@ async def aggregate(node: Node) -> Result:
 
 
 async def _combine(at: Place, node: Node, findings: list[Finding]) -> Result:
-    if node.task.subtask.for_each:
-        return for_each.gather(at, findings)
+    if node.task.items and parts.yields_list(node.task):
+        return parts.concatenate(findings)
     if node.combine == "concat":
         sections = [finding for finding in findings if finding.kind == "write"] or findings
         if not _all_failed(sections):
             return join(sections, citing=node.run.spec.citations, headed=False)
     last = findings[-1].result
     if node.combine == "last" and not last.failed:
-        return last.model_copy(update={"gaps": [], "verified": None, "verified_by": None})
+        return last.model_copy(update={"gaps": [], "verified": None, "verified_by": None, "listed_by_code": False})
     return await node.run.roles.aggregate(at, node.brief())
 
 

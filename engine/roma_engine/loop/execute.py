@@ -2,7 +2,7 @@
 
 from roma_engine.calls.tool import use_tool
 from roma_engine.errors import Failure
-from roma_engine.loop import for_each
+from roma_engine.loop import votes
 from roma_engine.loop.node import Node
 from roma_engine.roles.conform import conform
 from roma_engine.runtime.run import Leaf, Place
@@ -14,14 +14,32 @@ EXCERPT_CHARACTERS = 2000  # Of an input that a person is shown, and of a tool's
 
 
 async def execute(node: Node) -> Result:
+    if node.prepared and node.round == 1:
+        return node.prepared
+    task = node.task
     at = node.at("execute")
-    subtask = node.task.subtask
-    if subtask.for_each:
-        return for_each.gather(at, [])
-    leaf = leaf_for(subtask)
-    if node.run.workers and _suits_a_worker(at):
-        leaf = node.run.workers
-    return await conform(at, await leaf.perform(at, node.brief()))
+    if task.subtask.votes == 1:
+        return await _attempt(at, node.brief())
+
+    async def one_vote(name: str) -> dict[str, Result]:
+        try:
+            return {task.id: await _attempt(at / name, node.brief())}
+        except Failure as failure:
+            return {task.id: task.failure(failure.code, str(failure))}
+
+    results = await votes.poll(node.run, {task.id: task}, task.subtask.votes, one_vote)
+    return results[task.id]
+
+
+async def _attempt(at: Place, brief: Brief) -> Result:
+    return await conform(at, await perform(at, brief))
+
+
+async def perform(at: Place, brief: Brief) -> Result:
+    """Have the task's kind of leaf do it, in this process or on a worker."""
+    if at.run.workers and _suits_a_worker(at):
+        return await at.run.workers.perform(at, brief)
+    return await leaf_for(at.task.subtask).perform(at, brief)
 
 
 def leaf_for(subtask: Subtask) -> Leaf:
@@ -79,6 +97,8 @@ class CallLeaf:
         return Result(
             text=outcome.text,
             data=outcome.data if task.output_schema else None,
+            items=outcome.items if task.is_list else None,
+            listed_by_code=task.is_list and not outcome.cites,
             raw=not outcome.cites,
             sources=outcome.sources,
             gaps=task.adopt(outcome.gaps),

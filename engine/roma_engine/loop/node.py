@@ -1,13 +1,25 @@
 """A node while it is being solved: its task, what its subtasks have found, and why this round is needed."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from roma_engine.history import reuse
+from roma_engine.runtime.feed import Feed
+from roma_engine.runtime.journal import dump
 from roma_engine.runtime.run import Place, Run
-from roma_engine.values.tasks import Brief, Combine, Finding, Gap, Result, Task
+from roma_engine.storage.records import Step
+from roma_engine.text.json_replies import read_data
+from roma_engine.values.spec import ROOT
+from roma_engine.values.tasks import Brief, Combine, Finding, Gap, Item, Override, Plan, Result, Task
 
-Reason = Literal["too_hard", "cut_off", "failed", "verifier", "person"]
-"""Why a node needs another round. The first three are ways in which an attempt in one piece can fail."""
+STARTS_AT_ONCE = 50  # A wide plan starts in batches, no faster than its calls are made.
+
+Reason = Literal["too_hard", "cut_off", "failed", "verifier", "person", "sample"]
+"""Why a node needs another round. The first three are ways in which an attempt in one piece can fail.
+
+With `sample`, nothing was wrong: a person has approved a for_each's first items, and the rest are to be done.
+"""
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,7 @@ RULES: dict[Reason, Rule] = {
     "cut_off": Rule(counts_as_repair=True, may_split_a_leaf=True, may_repeat=True),
     "failed": Rule(counts_as_repair=True, may_split_a_leaf=True, may_repeat=False),
     "verifier": Rule(counts_as_repair=True, may_split_a_leaf=True, may_repeat=True),
+    "sample": Rule(counts_as_repair=False, may_split_a_leaf=False, may_repeat=True),
     "person": Rule(counts_as_repair=False, may_split_a_leaf=False, may_repeat=True),
 }
 
@@ -70,10 +83,42 @@ class Node:
     """What the plans had to leave out."""
     atomizer_fault: str = ""
     """Why the atomizer gave no answer, if it gave none."""
+    plan_feedback: str = ""
+    """What a person said while this round's plan was being made."""
+    blocked: Result | None = None
+    """The failure that stands in for solving the node, because what it needs is not there."""
+
+    # Of an item in a batch
+    prepared: Result | None = None
+    """The first round's result."""
+    answered_in: str | None = None
+
+    # Of a for_each
+    items: list[Item] | None = None
+    feed_in: Feed | None = None
+    feed_out: Feed | None = None
+    is_sampled: bool = False
 
     @property
     def is_root(self) -> bool:
         return self.task.depth == 0
+
+    @property
+    def is_split(self) -> bool:
+        """Whether its result comes from its subtasks', of which a for_each may have none."""
+        return bool(self.findings or self.task.subtask.for_each)
+
+    @property
+    def is_sampling(self) -> bool:
+        return bool(self.task.subtask.for_each and self.run.spec.sample) and not self.is_sampled
+
+    def child_ids(self, plan: Plan) -> dict[str, str]:
+        return {subtask.id: f"{self.task.id}.{number}" for number, subtask in enumerate(plan.subtasks, plan.first)}
+
+    def child(self, task: Task) -> "Node":
+        is_redoing = self.retry is not None and self.retry.why != "sample"
+        task.is_repair = self.task.is_repair or is_redoing
+        return Node(self.run, task)
 
     def at(self, path: str) -> Place:
         """A position in the journal, within this round."""
@@ -106,3 +151,72 @@ class Node:
             brief.objection = self.retry.objection
             brief.by_person = self.retry.why == "person"
         return brief
+
+
+Solve = Callable[[Node], Awaitable[Result]]
+
+
+async def settle(node: Node, solve: Solve) -> Finding:
+    """Solve a node as one step, so that a resume never looks inside a finished one."""
+    run = node.run
+    asked = node.task
+    override = Place(run, asked, "override").recorded(Override)
+    if override:
+        _apply(override, node)
+    task = node.task
+
+    async def work(step: Step) -> Result:
+        fingerprint = reuse.fingerprint(asked)
+        provenance = reuse.Provenance(goal=task.goal, fingerprint=fingerprint, answered_in=node.answered_in)
+        earlier = None if override else run.cached(earlier_results).get(fingerprint)
+        if override and override.result is not None:
+            result = written_by_person(task, override.result)
+            result.feedback = override.feedback
+        elif node.blocked:
+            result = node.blocked
+        elif earlier:
+            result = await _reuse(run, step, earlier)
+            provenance.reused_from = earlier.origin
+            provenance.reads = earlier.reads or None
+        else:
+            result = await solve(node)
+        step.inputs = dump(provenance)
+        step.outcome = result.status
+        return result
+
+    result = await Place(run, task, "result").step("result", Result, work)
+    subtask = task.subtask
+    return Finding(
+        key=subtask.id,
+        goal=task.goal,
+        kind=subtask.kind,
+        result=result,
+        subtask=subtask,
+        node_id=task.id,
+        follows=task.follows,
+    )
+
+
+def earlier_results(run: Run) -> dict[str, reuse.Earlier]:
+    """What a rerun was given to reuse, by fingerprint."""
+    return reuse.stored_results(run.journal.done(f"{ROOT}/reusable"))
+
+
+def _apply(override: Override, node: Node) -> None:
+    if override.goal:
+        subtask = node.task.subtask.model_copy(update={"goal": override.goal})
+        node.task = node.task.model_copy(update={"subtask": subtask})
+    node.steer(override.feedback)
+    node.is_sampled = override.sampled
+
+
+async def _reuse(run: Run, step: Step, earlier: reuse.Earlier) -> Result:
+    for name, version in earlier.files.items():
+        await run.workspace.write(step, name, await run.workspace.blobs.get(run.id, version))
+    return earlier.result.model_copy()
+
+
+def written_by_person(task: Task, text: str) -> Result:
+    """The text was checked against the task's schema when they gave it."""
+    data = read_data(text, task.output_schema) if task.output_schema else None
+    return Result(text=text, data=data)

@@ -7,12 +7,13 @@ from itertools import count
 
 from roma_engine import plans
 from roma_engine.errors import Failure
-from roma_engine.loop import for_each
+from roma_engine.loop.for_each import parts
+from roma_engine.loop.for_each.plan import counts_as_items, over_limit_gap, plan_items
 from roma_engine.loop.node import Node
 from roma_engine.loop.review import plan_needs_review, review_plan, reviews_root_plan
 from roma_engine.runtime.budget import exhausted
 from roma_engine.runtime.run import Place
-from roma_engine.storage.records import Step
+from roma_engine.storage.records import ITEMS, Step
 from roma_engine.values.spec import LIMIT_CODES
 from roma_engine.values.tasks import Brief, Plan
 
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 
 async def atomize(node: Node) -> bool:
     """True if the atomizer says that no plan is needed. False leaves the question to the plan's source."""
+    if node.task.items:
+        return node.retry is not None or await parts.fits(node)
     if not _needs_atomizer(node):
         return False
     try:
@@ -52,7 +55,7 @@ def _needs_atomizer(node: Node) -> bool:
 async def make_plan(node: Node, *, atomic: bool) -> Plan:
     """The subtasks that this round adds. With none, the node is done in one piece, or its results combined again."""
     plan = Plan()
-    if _needs_plan(node):
+    if _needs_plan(node, atomic):
         at = node.at("plan")
         is_replayed = at.is_done
         plan = await at.step("plan", Plan, partial(_accept, node, atomic))
@@ -64,7 +67,9 @@ async def make_plan(node: Node, *, atomic: bool) -> Plan:
     return plan
 
 
-def _needs_plan(node: Node) -> bool:
+def _needs_plan(node: Node, atomic: bool) -> bool:
+    if node.task.items:
+        return not atomic
     if node.task.subtask.for_each:
         return True
     may_split = node.run.may_split(node.task)
@@ -95,22 +100,24 @@ async def _accept(node: Node, atomic: bool, step: Step) -> Plan:
     plan = _within_node_limit(node, plan, approved=approved)
     plan.first = node.children + 1
     step.nodes = len(plan.subtasks)
-    node.run.journal.nodes += step.nodes
+    step.outcome = ITEMS if counts_as_items(node) else ""
+    node.run.journal.count_nodes(step)
     return plan
 
 
 async def _agree(node: Node, atomic: bool) -> tuple[Plan, bool]:
     """Propose plans until one needs no review or a person approves it. Also returns whether a person did."""
     brief = node.brief()
+    node.plan_feedback = ""
     guidance: list[str] = []
     for number in count(1):
         at = node.at("plan" if number == 1 else f"plan/revision{number}")
         plan = await _propose(at, node, brief, atomic=atomic, is_revision=number > 1)
         if not plan_needs_review(node, plan):
-            return _with_guidance(plan, guidance), False
+            return _with_guidance(plan, [node.plan_feedback, *guidance]), False
         plan, decision = await review_plan(at, node, plan)
         if decision == "approve":
-            return _with_guidance(plan, guidance), True
+            return _with_guidance(plan, [node.plan_feedback, *guidance]), True
         if node.task.subtask.for_each:
             guidance.append(plan.feedback)  # Code makes this plan, so it is the items that must heed the person.
         brief = _with_objection(brief, plan)
@@ -130,13 +137,15 @@ def _with_objection(brief: Brief, revised: Plan) -> Brief:
 
 
 async def _propose(at: Place, node: Node, brief: Brief, *, atomic: bool, is_revision: bool) -> Plan:
-    """A checked plan from the node's source: its list of items, the caller, or the planner."""
+    """A checked plan from the node's source: a list of items, one large item, the caller, or the planner."""
     if shown := (at / "draft").recorded(Plan):
         return shown  # Once a person has been shown a plan it stays, whatever has changed since.
     if node.task.subtask.for_each:
-        plan = await for_each.plan_items(at)
-    elif _has_given_plan(node) and not is_revision:
-        plan = Plan(subtasks=node.run.spec.subtasks or [])
+        return await plan_items(node)
+    if node.task.items:
+        return await parts.plan_parts(node)
+    if _has_given_plan(node) and not is_revision:
+        plan = Plan(subtasks=node.run.spec.subtasks or [], combine=node.run.spec.combine)
     elif atomic and not is_revision:
         return _no_usable_plan(node.atomizer_fault) if node.atomizer_fault else Plan()
     else:
@@ -162,7 +171,7 @@ async def _ask_planner(at: Place, node: Node, brief: Brief) -> Plan:
 
 
 def _faults(node: Node, plan: Plan) -> str:
-    if not plan.subtasks:
+    if not plan.subtasks or plan.listed is not None:
         return ""
     return plans.describe(plans.structural_faults(plan.subtasks, existing=node.findings))
 
@@ -172,14 +181,20 @@ def _no_usable_plan(reason: str) -> Plan:
 
 
 def _within_node_limit(node: Node, plan: Plan, *, approved: bool) -> Plan:
-    room = node.run.nodes_left
+    run = node.run
+    if counts_as_items(node):
+        limit_name = "max_items"
+        room = (run.limits.max_items or 0) - run.journal.items
+    else:
+        limit_name = "max_nodes"
+        room = run.nodes_left
     if len(plan.subtasks) <= room:
         return plan
-    limit = exhausted(node.run.limits, "max_nodes")
+    limit = exhausted(run.limits, limit_name)
     if node.task.subtask.for_each and room:
-        plan.gaps = [node.task.gap(limit.code, f"{limit} Only {room} of {len(plan.subtasks)} items were done.")]
+        plan.gaps = [over_limit_gap(node, plan, room, limit)]
         del plan.subtasks[room:]
         return plan
-    if approved or not node.task.uses_model:
+    if approved or not node.task.uses_model or node.task.items:
         raise limit
     return Plan(note=f"Not split. {limit}")

@@ -2,11 +2,11 @@
 
 from roma_engine.errors import Failure
 from roma_engine.loop.estimate import estimate
-from roma_engine.loop.node import Judgement, Node, Retry
+from roma_engine.loop.for_each.forecast import review_sample
+from roma_engine.loop.node import Judgement, Node, Retry, written_by_person
 from roma_engine.runtime.run import Place
 from roma_engine.storage.records import Step
-from roma_engine.text.json_replies import read_data
-from roma_engine.values.tasks import Approval, Plan, Result, Task
+from roma_engine.values.tasks import Approval, Plan
 
 MOST_GAPS_NOTED = 5
 
@@ -50,6 +50,8 @@ async def review_plan(at: Place, node: Node, plan: Plan) -> tuple[Plan, str]:
 async def review(node: Node, judgement: Judgement) -> Judgement:
     """Show a person a result that would otherwise stand."""
     result = judgement.result
+    if node.is_sampling and node.findings:
+        return await review_sample(node, result)
     if judgement.retry or result.failed or not _result_needs_review(node):
         return judgement
 
@@ -82,9 +84,3 @@ def _result_needs_review(node: Node) -> bool:
     if "results" in review or ("answer" in review and node.is_root):
         return True
     return subtask.review and not node.findings  # Where such a subtask was split, its plan was reviewed.
-
-
-def written_by_person(task: Task, text: str) -> Result:
-    """The text was checked against the task's schema when they gave it."""
-    data = read_data(text, task.output_schema) if task.output_schema else None
-    return Result(text=text, data=data)

@@ -1,45 +1,30 @@
 """The order of a plan's subtasks: each starts the moment that its own dependencies are done."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
 import anyio
 
 from roma_engine import plans
-from roma_engine.loop import for_each
-from roma_engine.loop.node import Node
-from roma_engine.loop.review import written_by_person
-from roma_engine.runtime.journal import dump
-from roma_engine.runtime.run import Place, Run
-from roma_engine.storage.records import Step
-from roma_engine.values.tasks import Combine, Finding, Override, Plan, Result, Subtask, Task
-
-STARTS_AT_ONCE = 50  # A wide plan starts in batches, no faster than its calls are made.
-
-Solve = Callable[[Node], Awaitable[Result]]
+from roma_engine.history import reuse
+from roma_engine.loop.for_each import parts
+from roma_engine.loop.for_each.schedule import Items
+from roma_engine.loop.node import STARTS_AT_ONCE, Node, Solve, settle
+from roma_engine.runtime.feed import Feed
+from roma_engine.values.tasks import Combine, Finding, Plan, Result, Subtask, Task
 
 
 async def solve_subtasks(node: Node, plan: Plan, solve: Solve) -> None:
     """Add the plan's results to the node's findings. A subtask with a known id replaces the old one."""
     if not plan.subtasks:
         return
-    graph = _Graph(plan)
-    found: dict[str, Finding] = {}
-
-    async def branch(subtask: Subtask) -> None:
-        needs = [found.get(key) or node.findings[key] for key in subtask.depends_on]
-        finding = await settle(node.run, _child(node, graph, subtask, needs), needs, solve)
-        found[subtask.id] = _better_of(finding, node.findings.get(subtask.id))
-        for ready in graph.finish(subtask):
-            start(partial(branch, ready))
-
-    async with node.run.activity.branches() as start:
-        for started, subtask in enumerate(graph.ready_at_start(), 1):
-            start(partial(branch, subtask))
-            if started % STARTS_AT_ONCE == 0:
-                await anyio.lowlevel.checkpoint()
-                await node.run.wait_for_short_queues()
+    items = await Items.of(node, plan, solve) if node.task.subtask.for_each else None
+    if items and not any(subtask.depends_on for subtask in plan.subtasks):  # Only a person's edit orders items.
+        await items.solve_all()
+        found = {key: _better_of(finding, node.findings.get(key)) for key, finding in items.found.items()}
+    else:
+        found = await _Graph(node, plan, items, solve).solve()
 
     node.combine = _combination(node, plan)
     node.findings = node.findings | {subtask.id: found[subtask.id] for subtask in plan.subtasks}
@@ -47,70 +32,114 @@ async def solve_subtasks(node: Node, plan: Plan, solve: Solve) -> None:
     node.gaps = node.gaps + plan.gaps
 
 
-async def settle(run: Run, task: Task, needs: list[Finding], solve: Solve) -> Finding:
-    """Solve a node as one step, so that a resume never looks inside a finished one."""
-    override = Place(run, task, "override").recorded(Override) or Override()
-    if override.goal:
-        task.subtask = task.subtask.model_copy(update={"goal": override.goal})
-
-    async def work(step: Step) -> Result:
-        step.inputs = dump({"goal": task.goal})
-        failed = [found.key for found in needs if found.result.failed]
-        if override.result is not None:
-            result = written_by_person(task, override.result)
-            result.feedback = override.feedback
-        elif failed:
-            result = task.failure("skipped", f"It depends on {failed[0]!r}, which gave no result.")
-        else:
-            result = await solve(Node(run, task.steered(override.feedback)))
-        step.outcome = result.status
-        return result
-
-    result = await Place(run, task, "result").step("result", Result, work)
-    return Finding(key=task.subtask.id, goal=task.goal, kind=task.subtask.kind, result=result, subtask=task.subtask)
-
-
 class _Graph:
-    """Which of a plan's subtasks still wait for which."""
+    """A plan's subtasks, and which of them still wait for which."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.ranks = plans.ranks(plan.subtasks)
-        self.numbers = {subtask.id: number for number, subtask in enumerate(plan.subtasks, plan.first)}
-        self.lists = {subtask.for_each for subtask in plan.subtasks}
-        """The ids of the subtasks that must yield a list."""
+    def __init__(self, node: Node, plan: Plan, items: Items | None, solve: Solve) -> None:
+        self._node = node
         self._subtasks = plan.subtasks
-        self._unmet = {subtask.id: self.numbers.keys() & subtask.depends_on for subtask in plan.subtasks}
+        self._items = items
+        self._solve = solve
+        self._node_ids = node.child_ids(plan)
+        self._ranks = plans.ranks(plan.subtasks)
+        self._lists = {subtask.for_each for subtask in plan.subtasks}
+        self._found: dict[str, Finding] = {}
+        self._digests: dict[str, str] = {}
+        self._pipes: dict[str, tuple[Feed, Finding]] = {}
+        """For each for_each that is at work and feeds another: the feed, and what stands in for its finding."""
+        self._unmet = {subtask.id: self._node_ids.keys() & subtask.depends_on for subtask in plan.subtasks}
         self._dependants: dict[str, list[Subtask]] = defaultdict(list)
         for subtask in plan.subtasks:
             for key in self._unmet[subtask.id]:
                 self._dependants[key].append(subtask)
 
-    def ready_at_start(self) -> list[Subtask]:
-        """The longest chains first."""
+    async def solve(self) -> dict[str, Finding]:
+        run = self._node.run
         ready = [subtask for subtask in self._subtasks if not self._unmet[subtask.id]]
-        return sorted(ready, key=lambda subtask: -self.ranks[subtask.id])
+        longest_chains_first = sorted(ready, key=lambda subtask: -self._ranks[subtask.id])
 
-    def finish(self, done: Subtask) -> list[Subtask]:
-        """The subtasks that were waiting only for this one."""
-        ready = []
-        for subtask in self._dependants[done.id]:
-            self._unmet[subtask.id].remove(done.id)
-            if not self._unmet[subtask.id]:
-                ready.append(subtask)
-        return ready
+        async with run.activity.branches() as start_branch:
 
+            def start(subtask: Subtask) -> None:
+                start_branch(partial(self._branch, subtask, start))
 
-def _child(node: Node, graph: _Graph, subtask: Subtask, needs: list[Finding]) -> Task:
-    parent = node.task
-    node_id = f"{parent.id}.{graph.numbers[subtask.id]}"
-    if parent.subtask.for_each:
-        child = for_each.item_task(parent, node_id, subtask)
-    else:
-        child = parent.child(node_id, subtask, needs)
-    child.output_schema = {"type": "array"} if subtask.id in graph.lists else None
-    child.is_repair = parent.is_repair or node.retry is not None
-    child.rank = parent.rank + graph.ranks[subtask.id]
-    return child
+            for started, subtask in enumerate(longest_chains_first, 1):
+                start(subtask)
+                if started % STARTS_AT_ONCE == 0:
+                    await anyio.lowlevel.checkpoint()
+                    await run.wait_for_short_queues()
+        return self._found
+
+    async def _branch(self, subtask: Subtask, start: Callable[[Subtask], None]) -> None:
+        child = await self._child(subtask)
+        dependants = self._dependants[subtask.id]
+        piped = [other for other in dependants if self._may_pipe(subtask, other)]
+        if piped:
+            child.feed_out = Feed(child.run.activity, on_open=partial(self._release, subtask, piped, start))
+            pending = Finding(key=subtask.id, goal=subtask.goal, result=Result(), subtask=subtask)
+            pending.node_id = child.task.id
+            self._pipes[subtask.id] = (child.feed_out, pending)
+
+        finding = await settle(child, self._solve)
+        self._found[subtask.id] = _better_of(finding, self._node.findings.get(subtask.id))
+        if child.feed_out:
+            del self._pipes[subtask.id]
+            child.feed_out.close(finding.result.items)
+        self._release(subtask, dependants, start)
+
+    def _release(self, done: Subtask, dependants: list[Subtask], start: Callable[[Subtask], None]) -> None:
+        """Start those that were waiting only for this subtask."""
+        for subtask in dependants:
+            unmet = self._unmet[subtask.id]
+            if done.id in unmet:
+                unmet.remove(done.id)
+                if not unmet:
+                    start(subtask)
+
+    def _may_pipe(self, first: Subtask, second: Subtask) -> bool:
+        """Whether items may go on one by one. They may not while a person could still change their results."""
+        spec = self._node.run.spec
+        if not first.for_each or second.for_each != first.id or first.id in self._node.findings:
+            return False
+        is_reviewed = first.review or second.review or "results" in spec.review or "all_plans" in spec.review
+        return not is_reviewed and not spec.sample
+
+    async def _child(self, subtask: Subtask) -> Node:
+        node = self._node
+        needs = [self._finding(key) for key in subtask.depends_on]
+        if self._items:
+            child = await self._items.child(subtask)
+        elif node.task.items:
+            child = node.child(parts.part_task(node.task, self._node_ids[subtask.id], subtask))
+        else:
+            child = node.child(self._task(subtask, needs))
+        child.task.rank = node.task.rank + self._ranks[subtask.id]
+        if subtask.for_each in self._pipes:
+            child.feed_in = self._pipes[subtask.for_each][0]
+        failed = [found.key for found in needs if found.result.failed]
+        if failed:
+            child.blocked = child.task.failure("skipped", f"It depends on {failed[0]!r}, which gave no result.")
+        return child
+
+    def _finding(self, key: str) -> Finding:
+        if key in self._pipes:
+            return self._pipes[key][1]
+        return self._found.get(key) or self._node.findings[key]
+
+    def _task(self, subtask: Subtask, needs: list[Finding]) -> Task:
+        parent = self._node.task
+        task = parent.child(self._node_ids[subtask.id], subtask, needs)
+        task.is_list = subtask.id in self._lists
+        task.output_schema = subtask.result_schema(is_list=task.is_list)
+        # An item rests on its own content, and not on the rest of its list.
+        inputs = [self._digest(found) for found in needs if found.key != subtask.for_each]
+        task.basis = reuse.digest(parent.basis, parent.goal, inputs)
+        return task
+
+    def _digest(self, found: Finding) -> str:
+        if found.node_id not in self._digests:
+            self._digests[found.node_id] = reuse.digest_of_result(found.result)
+        return self._digests[found.node_id]
 
 
 def _combination(node: Node, plan: Plan) -> Combine:

@@ -1,12 +1,13 @@
 """ROMA's loop: atomize, plan, execute, aggregate and verify, recursively."""
 
 from roma_engine.errors import Failure
+from roma_engine.history import reuse
 from roma_engine.loop.aggregate import aggregate
 from roma_engine.loop.execute import execute
-from roma_engine.loop.node import Node
+from roma_engine.loop.node import Node, settle
 from roma_engine.loop.plan import atomize, make_plan
 from roma_engine.loop.review import review
-from roma_engine.loop.schedule import settle, solve_subtasks
+from roma_engine.loop.schedule import solve_subtasks
 from roma_engine.loop.verify import verify
 from roma_engine.runtime.run import Run
 from roma_engine.values.spec import ROOT
@@ -20,7 +21,7 @@ async def solve(node: Node) -> Result:
             atomic = await atomize(node)
             plan = await make_plan(node, atomic=atomic)
             await solve_subtasks(node, plan, solve)
-            if node.findings:
+            if node.is_split:
                 result = await aggregate(node)
             else:
                 result = await execute(node)
@@ -41,6 +42,7 @@ async def solve_root(run: Run) -> Result:
         subtask=Subtask(id="root", goal=spec.goal),
         inputs=tuple(spec.earlier),
         output_schema=spec.output_schema,
+        basis=reuse.digest(spec.context, [reuse.digest_of_result(found.result) for found in spec.earlier]),
     )
-    finding = await settle(run, task, [], solve)
+    finding = await settle(Node(run, task), solve)
     return finding.result

@@ -5,6 +5,7 @@ from pydantic import BaseModel, Field
 
 from roma_engine.citations.evidence import Evidence
 from roma_engine.errors import Failure
+from roma_engine.loop.for_each import completeness
 from roma_engine.loop.node import Judgement, Node, Reason, Retry
 from roma_engine.storage.records import Step
 from roma_engine.tools.protocol import ToolResult
@@ -25,6 +26,8 @@ class CitationCheck(BaseModel):
 async def verify(node: Node, result: Result) -> Judgement:
     if result.failed:
         return _judge_failure(node, result)
+    if node.task.is_list and not node.is_split:
+        result.gaps += await completeness.doubts(node, result)
     objection = await _find_objection(node, result)
     met_limit = any(gap.code in LIMIT_CODES for gap in result.gaps)
     if objection and node.repairs < node.run.limits.max_repairs and not met_limit:
@@ -38,7 +41,7 @@ def _judge_failure(node: Node, result: Result) -> Judgement:
     cause = result.gaps[0]
 
     if node.retry is None:
-        if node.findings or cause.code in _DEAD_ENDS or not node.run.may_reroute(node.task):
+        if node.is_split or cause.code in _DEAD_ENDS or not node.run.may_reroute(node.task):
             return Judgement(result)
         objection = f"The attempt in one piece failed: {cause.reason}"
         return Judgement(result, Retry(_REASONS.get(cause.code, "failed"), result, objection))

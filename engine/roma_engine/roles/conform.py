@@ -10,7 +10,7 @@ from roma_engine.values.tasks import Brief, Finding, Result
 async def conform(at: Place, result: Result) -> Result:
     """The result with that data. If it does not hold the data already, the aggregator converts it."""
     schema = at.task.output_schema
-    if schema is None or result.failed:
+    if schema is None or result.failed or result.items is not None:
         return result
 
     candidates = []

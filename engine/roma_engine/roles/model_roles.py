@@ -1,20 +1,22 @@
 """The five roles, each played by a model."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from roma_engine import plans
 from roma_engine.errors import Failure
-from roma_engine.roles import notes
+from roma_engine.roles import items, notes
 from roma_engine.roles.conversation import Conversation
-from roma_engine.roles.sections import Section, finding_section, instructions
+from roma_engine.roles.sections import MOST_FILES_NAMED, Section, finding_section, instructions
 from roma_engine.runtime.run import Place
 from roma_engine.text.json_replies import Unusable, read_data, read_json, values
-from roma_engine.values.tasks import Brief, Finding, Plan, Result, Verdict
+from roma_engine.values.tasks import SQL_TOOL, Brief, Finding, Kind, Plan, Result, Verdict
 
 LONGEST_GIVING_UP = 200  # Characters. A longer reply is an answer, even if it quotes {"atomic": false}.
+MANY_INPUTS = 8
+EXACT_TOOLS = (SQL_TOOL, "calculator")
 ATOMIZER_REPLY = {"type": "object", "properties": {"atomic": {"type": "boolean"}}, "required": ["atomic"]}
 VERIFIER_REPLY = {
     "type": "object",
@@ -29,6 +31,7 @@ class ModelRoles:
     async def atomize(self, at: Place, brief: Brief) -> bool:
         """Whether the task can be done in one piece."""
         talk = Conversation(at, "atomizer", ["atomizer"], reply_schema=ATOMIZER_REPLY)
+        _add_inventory(talk)
         reply = await talk.answer(partial(_read_flagged, "atomic", '{"atomic": true} or {"atomic": false}'))
         return _is_true(reply["atomic"])
 
@@ -37,10 +40,13 @@ class ModelRoles:
         run = at.run
         task = brief.task
         prompts = ["planner", "repair"] if brief.attempt else ["planner"]
+        if _may_be_a_collection(at):
+            prompts.insert(1, "collections")
         most = min(run.limits.max_subtasks, run.nodes_left)
 
         talk = Conversation(at, "planner", prompts, reply_schema=plans.REPLY_SCHEMA)
         talk.add_first(Section("executors", await run.toolbox.catalogue(task.subtask.executors, task.goal)))
+        _add_inventory(talk)
         talk.add_results(brief.findings.values())
         _add_last_attempt(talk, brief)
         if brief.combine == "concat":
@@ -50,10 +56,11 @@ class ModelRoles:
         return plan
 
     async def execute(self, at: Place, brief: Brief) -> Result:
+        if brief.task.items:
+            return await _execute_items(at, brief)
         run = at.run
         task = brief.task
         kind = task.subtask.kind
-        executors = task.subtask.executors
         may_give_up = brief.attempt is None and run.may_reroute(task)
 
         prompts = ["executor", kind]
@@ -63,11 +70,14 @@ class ModelRoles:
             prompts.append("citations")
         if run.is_hosted(kind, "executor"):
             prompts.append("host")
-        talk = Conversation(at, "executor", prompts, kind=kind)
+        has_table = _has_table(task.inputs)
+        if has_table:
+            prompts.append("tables")
+        talk = await _with_all_inputs(at, prompts)
         # The root had no planner to choose its kind, so it gets every tool.
-        talk.prompt.tools = await run.toolbox.select(executors, kind if task.depth else None)
-        if executors and not talk.prompt.tools and not (at / "turn1").is_known:
-            raise Failure("tool_error", run.toolbox.complaint(executors[0]))
+        await _give_tools(talk, kind if task.depth else None)
+        if has_table:
+            await _add_exact_tools(talk)
         _add_last_attempt(talk, brief)
 
         def check(text: str) -> None:
@@ -81,7 +91,10 @@ class ModelRoles:
 
     async def aggregate(self, at: Place, brief: Brief) -> Result:
         prompts = ["aggregator", "citations"] if at.run.spec.citations else ["aggregator"]
+        if _has_table(brief.findings.values()):
+            prompts.append("tables")
         talk = Conversation(at, "aggregator", prompts)
+        await _add_exact_tools(talk)
         talk.add_results(await notes.condense(talk, list(brief.findings.values())))
         _add_last_attempt(talk, brief)
         return await _conclude(talk)
@@ -89,7 +102,11 @@ class ModelRoles:
     async def verify(self, at: Place, brief: Brief) -> Verdict:
         """Judge `brief.attempt`. `brief.objection` holds the faults that code has found in it."""
         assert brief.attempt
-        talk = Conversation(at, "verifier", ["verifier"], reply_schema=VERIFIER_REPLY)
+        prompts = ["verifier", "tables"] if _has_table(brief.findings.values()) else ["verifier"]
+        talk = Conversation(at, "verifier", prompts, reply_schema=VERIFIER_REPLY)
+        await _add_exact_tools(talk)
+        if brief.task.items and not brief.findings:
+            talk.add(items.section(brief.task.items))
         talk.add(finding_section("answer", Finding(key="", goal="", result=brief.attempt), talk.bibliography))
         excerpts = Result(text=brief.evidence, sources=brief.attempt.sources)
         talk.add(Section("source_excerpts", talk.bibliography.adopt(excerpts, with_key=False)))
@@ -98,6 +115,82 @@ class ModelRoles:
         talk.add(Section("faults", brief.objection))
         reply = await talk.answer(partial(_read_flagged, "ok", '{"ok": true} or {"ok": false, "feedback": "..."}'))
         return Verdict(ok=_is_true(reply["ok"]), feedback=str(reply.get("feedback") or ""), by=talk.answered_by)
+
+
+async def _execute_items(at: Place, brief: Brief) -> Result:
+    """The prompt is as short as it can be, since it is paid for once an item."""
+    task = brief.task
+    subtask = task.subtask
+    prompts = ["batch" if items.is_batch(task) else "item"]
+    if items.has_tools(task):
+        prompts.append(subtask.kind)
+    talk = Conversation(at, "executor", prompts, kind=subtask.kind)
+    if items.has_tools(task):
+        await _give_tools(talk, subtask.kind)
+    _add_last_attempt(talk, brief)
+    talk.add(items.section(task.items))
+    if not items.is_batch(task):
+        return await _conclude(talk)
+
+    talk.prompt.wants_json = True
+    talk.prompt.reply_schema = items.batch_schema(task)
+    if task.output_schema is not None:
+        talk.add(Section("format", f"Each result must satisfy:\n{json.dumps(task.output_schema)}"))
+    values = await talk.answer(partial(items.read_batch, task))
+    result = talk.bibliography.result("", own=talk.host_sources, marked=False)
+    result.data = values
+    result.gaps = talk.gaps
+    return result
+
+
+async def _give_tools(talk: Conversation, kind: Kind | None) -> None:
+    at = talk.at
+    executors = at.task.subtask.executors
+    talk.prompt.tools = await at.run.toolbox.select(executors, kind)
+    if executors and not talk.prompt.tools and not (at / "turn1").is_known:
+        raise Failure("tool_error", at.run.toolbox.complaint(executors[0]))
+
+
+async def _add_exact_tools(talk: Conversation) -> None:
+    """SQL and the calculator, where the run has them. A server that has taken one's name may not change things."""
+    found = await talk.at.run.toolbox.select(EXACT_TOOLS)
+    harmless = {name: tool for name, tool in found.items() if tool.effects == "none" and not tool.needs_approval}
+    talk.prompt.tools = {**talk.prompt.tools, **harmless}
+
+
+def _has_table(findings: Iterable[Finding]) -> bool:
+    return any(finding.result.table for finding in findings)
+
+
+async def _with_all_inputs(at: Place, prompts: list[str]) -> Conversation:
+    """An executor's conversation. A leaf that builds on many results reads them all, as notes if they are too long."""
+    task = at.task
+    kind = task.subtask.kind
+    are_many = len(task.inputs) >= MANY_INPUTS or any(found.result.joined for found in task.inputs)
+    began_without_notes = (at / "turn1").is_known and not any(path.startswith("notes") for path in at.paths_below())
+    if not are_many or began_without_notes:
+        return Conversation(at, "executor", prompts, kind=kind)
+
+    def conversation(inputs: Iterable[Finding]) -> Conversation:
+        place = Place(at.run, task.model_copy(update={"inputs": tuple(inputs)}), at.path)
+        return Conversation(place, "executor", prompts, kind=kind)
+
+    empty = conversation(())
+    talk = conversation(await notes.condense(empty, list(task.inputs)))
+    talk.gaps = empty.gaps
+    return talk
+
+
+def _may_be_a_collection(at: Place) -> bool:
+    """The pattern takes many words to teach, and needs the tool that lists items."""
+    return "files" in at.run.toolbox.toolkits
+
+
+def _add_inventory(talk: Conversation) -> None:
+    """Every role is shown the names of a few files, or else the inventory. Those who split the work get both."""
+    spec = talk.at.run.spec
+    if len(spec.files) <= MOST_FILES_NAMED:
+        talk.add_first(Section("inventory", spec.inventory))
 
 
 def _planning_limits(at: Place, brief: Brief, most: int) -> str:

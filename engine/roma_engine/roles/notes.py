@@ -9,7 +9,7 @@ from roma_engine.errors import Failure
 from roma_engine.roles.conversation import Conversation
 from roma_engine.roles.sections import MOST_GAPS_SHOWN, Section
 from roma_engine.runtime.run import Place
-from roma_engine.text.strings import LONGEST_LABEL, head, size
+from roma_engine.text.strings import LONGEST_LABEL, pieces, size
 from roma_engine.values.tasks import Finding, Result
 
 MOST_LEVELS = 6
@@ -38,7 +38,19 @@ async def condense(talk: Conversation, findings: list[Finding]) -> list[Finding]
         findings = await _take_notes_on_groups(at, _groups(findings, room), room)
         if _total_size(findings) >= before:
             break  # The model does not condense. What is too long is passed by reference.
+    _note_what_is_unread(talk, findings, room)
     return findings
+
+
+def _note_what_is_unread(talk: Conversation, findings: list[Finding], room: int) -> None:
+    total = _total_size(findings)
+    if total <= room or all(_is_passed_by_reference(finding.result) for finding in findings):
+        return
+    reason = (
+        f"About {total - room:,} of {total:,} characters of results did not fit in the prompt, even as notes, and may "
+        "have gone unread. Use a model with a larger context, or give the items an output_schema."
+    )
+    talk.gaps.append(talk.at.task.gap("unread", reason))
 
 
 async def _room_for_results(talk: Conversation) -> int:
@@ -118,14 +130,8 @@ def _pieces(finding: Finding, room: int) -> Iterator[Finding]:
     if _size(finding) <= room or _is_passed_by_reference(finding.result):
         yield finding
         return
-    text = finding.result.text
-    position = 0
-    while position < len(text):
-        piece = head(text[position : position + room], room - PIECE_FRAME)
-        paragraph_end = piece.rfind("\n\n")
-        if position + len(piece) < len(text) and paragraph_end > len(piece) // 2:
-            piece = piece[:paragraph_end]
-        gaps = finding.result.gaps if position == 0 else []
+    gaps = finding.result.gaps
+    for piece in pieces(finding.result.text, room - PIECE_FRAME):
         result = finding.result.model_copy(update={"text": piece, "gaps": gaps})
         yield finding.model_copy(update={"result": result})
-        position += len(piece)
+        gaps = []

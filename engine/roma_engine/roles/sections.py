@@ -14,6 +14,7 @@ from roma_engine.values.tasks import Finding
 
 SMALLEST_SECTION = 400  # Characters. Below this, a cut section would be little but its notice.
 MOST_GAPS_SHOWN = 20
+MOST_FILES_NAMED = 30
 SEPARATOR = "\n\n"
 
 
@@ -34,24 +35,36 @@ class Section:
     tag: str
     body: str
     label: str = ""
+    is_verbatim: bool = False
+    """Its body has tags of its own. It comes last in the prompt, and is never cut."""
 
     def __str__(self) -> str:
+        if self.is_verbatim:
+            return self.body
         return tagged(self.tag, self.body, self.label)
 
 
-def background(at: Place, bibliography: Bibliography) -> list[Section]:
+def background(at: Place, bibliography: Bibliography, *, with_files: bool = True) -> list[Section]:
     """All that a node may see of the tree. What its siblings share comes first, for the provider's cache."""
     task = at.task
     spec = at.run.spec
     sections = [
         Section("today", spec.today.isoformat()),
         Section("context", spec.context),
-        Section("files", "\n".join(spec.files)),
+        Section("files", at.run.cached(_files_in_brief) if with_files and not task.items else ""),
         *(Section("part_of", goal) for goal in task.ancestors),
         *(Section("feedback", feedback) for feedback in task.feedback),
         *(finding_section("input", finding, bibliography) for finding in task.inputs),
     ]
     return [section for section in sections if section.body]
+
+
+def _files_in_brief(run: Run) -> str:
+    """Their names if they are few, and otherwise a description."""
+    spec = run.spec
+    if len(spec.files) > MOST_FILES_NAMED and spec.inventory:
+        return spec.inventory
+    return "\n".join(spec.files)
 
 
 def finding_section(tag: str, finding: Finding, bibliography: Bibliography) -> Section:
@@ -70,6 +83,11 @@ def finding_section(tag: str, finding: Finding, bibliography: Bibliography) -> S
 
 async def fit(run: Run, step: Step, sections: Sequence[Section], room: int) -> str:
     """The sections as one text. Short ones stay whole, and long ones share what room is left."""
+    verbatim = [section.body for section in sections if section.is_verbatim]
+    if verbatim:
+        others = [section for section in sections if not section.is_verbatim]
+        start = await fit(run, step, others, max(room - size(verbatim), SMALLEST_SECTION * len(others)))
+        return SEPARATOR.join([start, *verbatim])
     texts = [str(section) for section in sections]
     sizes = [size(text) + len(SEPARATOR) for text in texts]
     if sum(sizes) <= room:

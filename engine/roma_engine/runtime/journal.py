@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 from roma_engine.errors import Failure, Interruption
 from roma_engine.runtime.activity import Activity
-from roma_engine.storage.records import RunRecord, Step
+from roma_engine.storage.records import ITEMS, RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.values.tasks import Usage
 
@@ -46,6 +46,8 @@ class Journal:
         self.halted: Interruption | None = None
         self.usage = Usage()
         self.nodes = 1
+        self.items = 0
+        """The nodes that max_items binds. They are not among `nodes`."""
         self.unanswered = 0
         """How many requests wait for the host."""
         self._store = store
@@ -62,9 +64,15 @@ class Journal:
         if step.state == "waiting" and step.model == "host":
             self.unanswered += 1
         if step.state == "done":
-            self.nodes += step.nodes
+            self.count_nodes(step)
             if step.usage:
                 self.usage.add(step.usage)
+
+    def count_nodes(self, plan: Step) -> None:
+        if plan.outcome == ITEMS:
+            self.items += plan.nodes
+        else:
+            self.nodes += plan.nodes
 
     def paths(self, node_id: str) -> Sequence[str]:
         """Where earlier owners left steps of a node."""

@@ -18,7 +18,7 @@ from roma_engine.storage.workspace import Blobs, Workspace
 from roma_engine.tools.protocol import ToolContext, Toolkit, ToolResult
 from roma_engine.tools.toolbox import Toolbox
 from roma_engine.values.spec import Spec
-from roma_engine.values.tasks import Approval, Brief, Decision, Plan, Result, Task, Verdict
+from roma_engine.values.tasks import Approval, Brief, Decision, Notice, Plan, Result, Task, Verdict
 
 Value = TypeVar("Value")
 
@@ -123,7 +123,8 @@ class Run:
         return isinstance(self.model(*names), Host)
 
     def may_split(self, task: Task) -> bool:
-        return task.uses_model and task.depth < self.limits.max_depth
+        """Whether a planner may. An item with content is split only by code, and only for its size."""
+        return task.uses_model and not task.items and task.depth < self.limits.max_depth
 
     def may_reroute(self, task: Task) -> bool:
         """Whether the task is planned if the first attempt, in one piece, fails."""
@@ -187,6 +188,14 @@ class Place:
     async def step(self, role: str, kind: type[Output], action: Callable[[Step], Awaitable[Output]]) -> Output:
         """The recorded output, or else the action's, which is recorded first."""
         return await self.run.journal.step(self.new_step(role), kind, action)
+
+    async def warn(self, text: str) -> None:
+        """Add to the warnings in the run's result."""
+
+        async def notice(step: Step) -> Notice:
+            return Notice(text=text)
+
+        await self.step("warning", Notice, notice)
 
     async def ask(self, approval: Approval, *, keeps_run: bool = False) -> Decision:
         """Wait for a person."""

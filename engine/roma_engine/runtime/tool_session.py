@@ -21,6 +21,8 @@ class ToolSession:
         self.reads: dict[str, Gate | ToolResult] = {}
         """Read-only calls by key: a Gate while the call is in flight, and then its result."""
         self.cleanups: list[Callable[[], Awaitable[None]]] = []
+        self.writers: dict[str, tuple[str, str | None]] = {}
+        """For each file written in this process, the node that wrote it last, and the digest."""
         self._users = 0
 
     @property

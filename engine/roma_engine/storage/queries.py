@@ -1,5 +1,7 @@
 """Every question that the rest of the program asks of the stored runs and steps."""
 
+import json
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -7,7 +9,7 @@ from typing import Literal
 
 from roma_engine.errors import NotFound
 from roma_engine.storage.database import Database, Row
-from roma_engine.storage.records import RUN_COLUMNS, STEP_COLUMNS, USAGE, RunRecord, Step, digests, unpack
+from roma_engine.storage.records import ITEMS, RUN_COLUMNS, STEP_COLUMNS, USAGE, RunRecord, Step, digests, unpack
 from roma_engine.values.spec import Spec
 from roma_engine.values.tasks import Usage
 
@@ -160,6 +162,22 @@ class Queries:
         columns = ", ".join(blanked.get(name, name) for name in STEP_COLUMNS)
         sql = f"SELECT {columns} FROM steps WHERE run_id = ? AND files <> '' AND state = 'done'"
         return [Step.of(row) for row in await self.database.read(sql, (run_id,))]
+
+    async def last_writer(self, run_id: str, name: str) -> tuple[str, str | None] | None:
+        """The node that last wrote or deleted a file, and the digest that it left."""
+        key = re.sub(r"[%_!]", r"!\g<0>", json.dumps(name))
+        where = "files <> '' AND state = 'done' AND role <> 'files' AND files LIKE ? ESCAPE '!'"
+        writers = [step for step in await self._steps(run_id, where, (f"%{key}%",)) if name in step.files]
+        if not writers:
+            return None
+        last = max(writers, key=lambda step: step.ended or step.started)
+        return last.node_id, last.files[name]
+
+    async def count_items(self, run_id: str) -> int:
+        """How many of the run's nodes count against max_items, and not max_nodes."""
+        sql = "SELECT coalesce(sum(nodes), 0) FROM steps WHERE run_id = ? AND role = 'plan' AND outcome = ?"
+        [(count,)] = await self.database.read(sql, (run_id, ITEMS))
+        return int(count)
 
     async def has_file_version(self, run_id: str, digest: str) -> bool:
         return bool(await self._steps(run_id, "files <> '' AND files LIKE ?", (f"%{digest}%",), limit=1))

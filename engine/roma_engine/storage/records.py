@@ -11,6 +11,7 @@ from roma_engine.values.tasks import Usage
 
 # The outcome of a tool call that may or may not have taken effect is this prefix, followed by the call's key.
 UNKNOWN = "unknown:"
+ITEMS = "items"  # The outcome of a plan whose nodes count against max_items, and not max_nodes.
 FINAL = ("completed", "partial", "failed", "cancelled")
 USAGE = tuple(Usage.model_fields)
 _NO_USAGE = (0,) * len(USAGE)

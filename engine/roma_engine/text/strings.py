@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 from urllib.parse import quote
@@ -78,6 +78,21 @@ def head(text: str, room: int) -> str:
     while text and (taken := size(text) - 2) > room:
         text = text[: len(text) * room // taken]
     return text
+
+
+def pieces(text: str, room: int) -> Iterator[str]:
+    """The text in pieces whose JSON takes at most `room` characters. Each ends a paragraph or a line where it can."""
+    position = 0
+    while position < len(text):
+        piece = head(text[position : position + room], room) or text[position]
+        if position + len(piece) < len(text):
+            for separator in ("\n\n", "\n", " "):
+                end = piece.rfind(separator)
+                if end > len(piece) // 2:
+                    piece = piece[: end + len(separator)]
+                    break
+        yield piece
+        position += len(piece)
 
 
 def fair_share(sizes: Sequence[int], room: int) -> int:

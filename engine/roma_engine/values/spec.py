@@ -1,17 +1,17 @@
 """Everything that shapes a run's tree. It is stored at the start, so later changes of settings cannot alter it."""
 
 from datetime import date
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
-from roma_engine.values.tasks import Finding, Strict, Subtask
+from roma_engine.values.tasks import Combine, Finding, Strict, Subtask
 
 Review = Literal["plan", "all_plans", "results", "answer"]
 Verify = Literal["root", "all", "off"]
 Atomizer = Literal["auto", "always"]
 ROOT = "0"
-LIMIT_CODES = ("max_tokens", "max_cost_usd", "max_seconds", "max_nodes")
+LIMIT_CODES = ("max_tokens", "max_cost_usd", "max_seconds", "max_nodes", "max_items")
 """The limits that can leave a gap, which then has the limit's name as its code."""
 
 
@@ -21,12 +21,21 @@ class Limits(Strict):
     max_depth: int = Field(default=3, ge=0, le=20)
     max_subtasks: int = Field(default=20, ge=1)
     max_nodes: int = Field(default=500, ge=1)
+    max_items: int | None = Field(default=100_000, ge=1)
+    """For items that code listed, which then do not count as nodes. With None, they do."""
     max_repairs: int = Field(default=2, ge=0)
     max_turns: int = Field(default=12, ge=1)
     max_concurrency: int = Field(default=16, ge=1)
     max_tokens: int = Field(default=5_000_000, ge=0)
     max_cost_usd: float = Field(default=5.0, ge=0)
     max_seconds: float = Field(default=3600, ge=0)
+
+    @model_validator(mode="after")
+    def _let_max_nodes_bind_items(self) -> Self:
+        """Whoever set max_nodes alone meant it for all that a run does."""
+        if "max_nodes" in self.model_fields_set and "max_items" not in self.model_fields_set:
+            self.__dict__["max_items"] = None  # Assigning it would mark it as set.
+        return self
 
     def lowered(self, **wishes: float | None) -> "Limits":
         """These limits, with each wish granted only where it is stricter."""
@@ -38,7 +47,11 @@ class Spec(BaseModel):
     goal: str
     context: str = ""
     files: list[str] = Field(default_factory=list)
+    inventory: str = Field(default="", description="What the files are, in a few lines.")
+    origins: dict[str, Any] = Field(default_factory=dict, description="Where the files came from, for a refresh.")
     subtasks: list[Subtask] | None = None
+    combine: Combine = Field(default="synthesize", description="For the caller's own subtasks.")
+    sample: int | None = None
     earlier: list[Finding] = Field(default_factory=list)
     output_schema: dict[str, Any] | None = None
     review: list[Review] = Field(default_factory=list)

@@ -10,6 +10,7 @@ from roma_engine.errors import unknown
 Kind = Literal["think", "write", "search", "code"]
 Combine = Literal["synthesize", "concat", "last"]
 HUMAN = "human"
+SQL_TOOL = "data__query"
 LONGEST_GOAL = 200_000
 
 
@@ -88,6 +89,9 @@ class Subtask(Strict):
     executors: list[str] = Field(default_factory=list)
     arguments: dict[str, Any] | None = None
     for_each: str | None = None
+    output_schema: dict[str, Any] | None = None
+    batch: int = Field(default=1, ge=1, le=1000)
+    votes: int = Field(default=1, ge=1, le=25)
     review: bool = False
 
     @model_validator(mode="after")
@@ -95,6 +99,12 @@ class Subtask(Strict):
         needs = [*self.depends_on, self.for_each] if self.for_each else self.depends_on
         self.depends_on = list(dict.fromkeys(needs))
         return self
+
+    def result_schema(self, *, is_list: bool) -> dict[str, Any] | None:
+        """What the node's own result must satisfy. A for_each's `output_schema` is for each of its items."""
+        if self.output_schema is not None and not self.for_each:
+            return self.output_schema
+        return {"type": "array"} if is_list else None
 
     @property
     def asks_person(self) -> bool:
@@ -114,6 +124,7 @@ class Plan(BaseModel):
     note: str = ""
     first: int = Field(default=1, description="The number that ends the first subtask's node id.")
     gaps: list[Gap] = Field(default_factory=list)
+    listed: int | None = Field(default=None, description="Of a for_each: how many items its list has.")
 
 
 class Result(BaseModel):
@@ -129,6 +140,9 @@ class Result(BaseModel):
     verified: bool | None = None
     verified_by: str | None = None
     feedback: str = ""
+    table: str = Field(default="", description="The name under which SQL finds `data`'s rows.")
+    items: list[Item] | None = Field(default=None, description="For a for_each over this result.")
+    listed_by_code: bool = Field(default=False, description="It is a list that no model made.")
 
     @property
     def status(self) -> str:
@@ -145,6 +159,8 @@ class Finding(BaseModel):
     kind: Kind = "think"
     result: Result
     subtask: Subtask | None = Field(default=None, exclude=True)
+    node_id: str = ""
+    follows: tuple[str, ...] = Field(default=(), exclude=True, description="As its task's.")
 
 
 class Task(BaseModel):
@@ -158,6 +174,10 @@ class Task(BaseModel):
     inputs: tuple[Finding, ...] = ()
     output_schema: dict[str, Any] | None = None
     within: tuple[str, ...] = Field(default=(), description="The parent's executors, if it names any.")
+    items: dict[str, Item] = Field(default_factory=dict, description="For the prompt, by id. Several are a batch.")
+    is_list: bool = Field(default=False, description="A sibling is done for each item of its result.")
+    basis: str = Field(default="", description="A digest of the context, ancestors and inputs, for its fingerprint.")
+    follows: tuple[str, ...] = Field(default=(), description="The nodes that it waited for, directly or not.")
     is_repair: bool = False
     rank: int = Field(default=0, description="How many nodes must still run after this one, in the longest chain.")
 
@@ -170,7 +190,7 @@ class Task(BaseModel):
         return self.subtask.uses_model and not self.subtask.for_each
 
     @property
-    def items(self) -> Finding:
+    def listed(self) -> Finding:
         """The dependency that `for_each` names. An ancestor's may have the same id, and comes earlier."""
         return next(found for found in reversed(self.inputs) if found.key == self.subtask.for_each)
 
@@ -182,6 +202,9 @@ class Task(BaseModel):
         """A child sees its ancestors' goals and feedback, and the results of its own and their dependencies."""
         if not subtask.executors:
             subtask = subtask.model_copy(update={"executors": self.subtask.executors})
+        follows = list(self.follows)
+        for found in needs:
+            follows += [*found.follows, found.node_id]
         return Task(
             id=node_id,
             subtask=subtask,
@@ -190,6 +213,7 @@ class Task(BaseModel):
             feedback=self.feedback,
             within=tuple(self.subtask.executors),
             inputs=(*self.inputs, *needs),
+            follows=tuple(dict.fromkeys(follows)),
         )
 
     def adopt(self, gaps: Sequence[Gap]) -> list[Gap]:
@@ -224,6 +248,13 @@ class Override(BaseModel):
     goal: str | None = None
     result: str | None = None
     feedback: str = ""
+    sampled: bool = Field(default=False, description="A person approved its sample in an earlier run.")
+
+
+class Notice(BaseModel):
+    """Something that the caller should know, although nothing is missing."""
+
+    text: str
 
 
 class Verdict(BaseModel):
@@ -251,6 +282,9 @@ class Approval(BaseModel):
         default=None, description="Ids of finished subtasks that a repair may depend on."
     )
     estimate: dict[str, Any] | None = None
+    rows: list[dict[str, Any]] | None = Field(
+        default=None, description="A for_each's rows so far. Such a plan approval has no subtasks to edit."
+    )
 
 
 class Decision(BaseModel):

@@ -1,16 +1,14 @@
 """Storing a new run that keeps an earlier one's finished steps, with one node or the gaps to be done again."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from anyio import to_thread
 
 from roma_engine import Limits, RomaError
 from roma_engine.errors import NotFound
-from roma_engine.history.rerun import doubts, kept_steps, tree_of
-from roma_engine.history.tree import Node
-from roma_engine.runtime.journal import dump
-from roma_engine.storage.records import RunRecord, Step
+from roma_engine.history.rerun import Change, doubts, kept_steps, tree_of, with_override
+from roma_engine.history.tree import Node, result_schema
+from roma_engine.storage.records import RunRecord
 from roma_engine.values.spec import ROOT, Spec
 from roma_engine.values.tasks import Override
 from roma_server.config import profiles
@@ -18,7 +16,7 @@ from roma_server.config.settings import Settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
 from roma_server.service.answers import check_result
-from roma_server.service.create import finished_step, limits_for, new_workspace, store_run
+from roma_server.service.create import limits_for, new_workspace, store_run
 from roma_server.service.input_files import check_roots
 from roma_server.wiring.services import Wiring
 
@@ -39,9 +37,9 @@ async def create_rerun(
     else:
         _check_redoing_node(spec, nodes, given.node_id, override)
 
-    kept = await to_thread.run_sync(kept_steps, nodes, steps, given.node_id)
+    kept = await to_thread.run_sync(kept_steps, original.id, nodes, steps, Change(given.node_id))
     if given.node_id:
-        kept = _with_override(kept, given.node_id, override)
+        kept = with_override(kept, given.node_id, override)
     spec.doubts = sorted({*spec.doubts, *doubts(steps)})
     _update_spec(spec, settings, caller, given)
 
@@ -62,30 +60,9 @@ def _check_redoing_node(spec: Spec, nodes: Mapping[str, Node], node_id: str, ove
     if node is None:
         raise NotFound(f"Node {node_id!r} was not found. get_trace with this run_id lists the nodes.")
     if override.result is not None:
-        check_result(override.result, _result_schema(spec, node))
+        check_result(override.result, spec.output_schema if node_id == ROOT else result_schema(nodes, node))
     elif override.goal and node.is_call:
         raise RomaError("That node is a tool call, which a goal cannot change. Give a result, or rerun its parent.")
-
-
-def _result_schema(spec: Spec, node: Node) -> dict[str, Any] | None:
-    if node.id == ROOT:
-        return spec.output_schema
-    if node.is_list:
-        return {"type": "array"}
-    return None
-
-
-def _with_override(steps: list[Step], node_id: str, override: Override) -> list[Step]:
-    """The steps with the node's override. The goal and feedback of an earlier rerun of that node still hold."""
-    others = []
-    for step in steps:
-        if step.node_id == node_id and step.path == "override":
-            earlier = Override.model_validate_json(step.output)
-            override.goal = override.goal or earlier.goal
-            override.feedback = f"{earlier.feedback}\n{override.feedback}".strip()
-        else:
-            others.append(step)
-    return [*others, finished_step(node_id, "override", dump(override))]
 
 
 def _update_spec(spec: Spec, settings: Settings, caller: Caller, given: arguments.Rerun) -> None:
