@@ -4,11 +4,12 @@ import json
 import sqlite3
 import sys
 import threading
+from collections import Counter
 from contextlib import closing
 
 from roma_server.cli import doctor
 from tests.harness import cli, inside
-from tests.provider import Raw, error, provider
+from tests.provider import Raw, calling, error, provider
 from tests.toolkits.scripted.support import MODERN
 
 
@@ -66,7 +67,7 @@ async def test_a_file_store_that_cannot_be_written_is_found(home):
     assert str(home.resolve() / "runs") in failures(await examine(home))["database"]
 
 
-async def test_each_distinct_model_gets_one_tiny_call_and_each_fault_its_remedy(home):
+async def test_each_distinct_model_gets_small_calls_and_each_fault_its_remedy(home):
     replies = {
         "planner": error(401, "Incorrect key sk-scripted-key"),
         "atomizer": error(404, "model not found"),
@@ -79,9 +80,36 @@ async def test_each_distinct_model_gets_one_tiny_call_and_each_fault_its_remedy(
     assert set(found) == {"model planner", "model atomizer", "model aggregator"}
     assert "Set the provider's key" in found["model planner"] and "sk-scripted-key" not in str(checks)
     assert "Correct the model's name" in found["model atomizer"] and "[models]" in found["model aggregator"]
+    answering = ("executor", "verifier", "poet")
     assert "openai/poet answered" in checks["model own.write"].detail
-    assert sorted(call.role for call in service.calls) == sorted([*replies, "executor", "poet"])
-    assert {call.body.get("max_tokens") or call.body["max_completion_tokens"] for call in service.calls} == {16}
+    assert Counter(call.role for call in service.calls) == dict.fromkeys(replies, 1) | dict.fromkeys(answering, 3)
+    assert {call.body.get("max_tokens") or call.body["max_completion_tokens"] for call in service.calls} == {2048}
+
+
+async def test_each_model_is_tried_with_a_tool_and_a_schema_and_what_fell_back_is_said(home):
+    def script(call):
+        if call.role == "planner" and call.tools:
+            return error(400, "This model does not support tools")
+        if call.role == "verifier":
+            return "ok"
+        if call.tools:
+            return calling((call.tools[0], {"city": "Oslo"}))
+        if "Oslo" in call.task:
+            return {"tool": "weather__today", "arguments": {"city": "Oslo"}}
+        return {"sum": 5}
+
+    with provider(script) as service:
+        checks = await examine(home, service.settings())
+    able, textual, weak = (checks[f"model {role}"] for role in ("executor", "planner", "verifier"))
+    assert able.detail.splitlines()[1:] == ["It called a tool natively.", "Its reply fitted a schema."]
+    assert "not natively. " in textual.detail and not textual.warns
+    assert weak.warns and "did not call a tool" in weak.detail and "did not fit" in weak.detail
+    assert not failures(checks)
+
+
+async def test_a_setting_that_a_program_would_ignore_is_reported(home):
+    checks = await examine(home, '[models.default]\ncli = "claude"\ntemperature = 0')
+    assert list(failures(checks)) == ["models"] and "temperature" in checks["models"].detail
 
 
 async def test_a_model_and_its_fallback_are_judged_apart(home):
