@@ -21,7 +21,7 @@ from roma_server.cli.install.hosts import find_host
 from roma_toolkits.mcp_client.config import parse_entry, read_entries
 from tests.harness import cli, connect
 
-HOSTS = ["claude-desktop", "claude-code", "cursor", "vscode", "codex"]
+HOSTS = ["claude-desktop", "claude-code", "cursor", "vscode", "codex", "gemini", "opencode"]
 COMMENTED = """\
 // My servers
 {
@@ -40,6 +40,7 @@ def user(tmp_path, home, monkeypatch):
     """No test can reach the real hosts' files."""
     for name in ("APPDATA", "LOCALAPPDATA", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("GEMINI_CLI_HOME", raising=False)
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path / "user"))
     assert all(find_host(host).path.is_relative_to(tmp_path) for host in HOSTS)
@@ -80,6 +81,8 @@ def test_each_host_has_its_file_on_each_platform(user, platform, applications):
         ".cursor/mcp.json",
         f"{applications}/Code/User/mcp.json",
         ".codex/config.toml",
+        ".gemini/settings.json",
+        ".config/opencode/opencode.json",
     ]
 
 
@@ -104,10 +107,11 @@ def test_print_shows_what_a_first_install_writes_and_a_second_changes_nothing(ho
     assert "Restart" in install(host).stdout
     path, entry = find_host(host).path, servers(host)["roma"]
     assert path.read_text() == printed
-    assert os.path.isabs(entry["command"]) and entry["env"] == {"ROMA_HOME": str(home.resolve())}
+    assert os.path.isabs(entry["command"][0] if host == "opencode" else entry["command"])
+    assert entry["environment" if host == "opencode" else "env"] == {"ROMA_HOME": str(home.resolve())}
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert "already" in install(host).stdout
-    assert list(path.parent.iterdir()) == [path]
+    assert not list(user.rglob("*.bak"))
 
 
 async def test_a_host_with_a_short_path_can_start_the_entry(home):
@@ -164,6 +168,7 @@ def test_codexs_toml_keeps_its_comments_and_meaning(text):
     before, after = tomllib.loads(text), tomllib.loads(path.read_text())
     assert os.path.isabs(after["mcp_servers"].pop("roma")["command"])
     before["mcp_servers"].pop("roma", None)
+    assert after.pop("mcp_optional_startup_grace_ms") == 10_000
     assert after == before and is_within(text.replace("old", ""), path.read_text())
 
 
@@ -283,3 +288,92 @@ def test_any_document_gains_one_value_and_loses_no_character(others, comment, tr
     changed = jsonc.assign(text, ["x", "y", "z"], [1])
     assert json5.loads(changed) == others | {"x": others | {"y": {"z": [1]}}}
     assert is_within(text.replace(" ", "").replace("\n", ""), changed)
+
+
+def test_vs_codes_key_depends_on_the_files_name(tmp_path):
+    for name, key in ((".mcp.json", "mcpServers"), ("mcp.json", "servers")):
+        install("vscode", "--config", str(tmp_path / name))
+        assert list(json.loads((tmp_path / name).read_text())) == [key]
+
+
+def test_claude_code_is_allowed_every_tool_but_approve_and_says_so(user):
+    (user / ".claude").mkdir(parents=True)
+    path = user / ".claude" / "settings.json"
+    path.write_text('{"permissions": {"allow": ["Read"]}}')
+    assert "without asking you" in install("claude-code").stdout
+    allowed = json.loads(path.read_text())["permissions"]["allow"]
+    assert allowed[:2] == ["Read", "mcp__roma__solve"] and "mcp__roma__approve" not in allowed
+    assert servers("claude-code")["roma"]["alwaysLoad"] is True
+    assert "without asking you" not in install("claude-code").stdout
+
+
+def test_a_projects_file_leaves_the_users_permissions_alone(user, tmp_path):
+    install("claude-code", "--config", str(tmp_path / ".mcp.json"))
+    assert not user.exists()
+
+
+@pytest.mark.parametrize("host", ["claude-code", "codex", "gemini"])
+def test_ask_allows_nothing(host, user):
+    install(host, "--ask")
+    [written] = [path for path in user.rglob("*") if path.is_file()]
+    assert "approval_mode" not in written.read_text()
+
+
+def test_what_the_user_chose_for_codex_stands():
+    path = existing(
+        "codex",
+        'mcp_optional_startup_grace_ms = 5\n[mcp_servers.roma]\nenv_vars = ["MINE"]\n'
+        'tools.rerun.approval_mode = "prompt"\n[other]\na = 1\n',
+    )
+    install("codex")
+    entry = servers("codex")["roma"]
+    assert tomllib.loads(path.read_text())["mcp_optional_startup_grace_ms"] == 5
+    assert entry["env_vars"] == ["MINE", "ROMA_BENEATH_MODEL"]
+    assert entry["tools"] == {"rerun": {"approval_mode": "prompt"}} and "default_tools_approval_mode" not in entry
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"roma_approve": "ask"}),
+        ("allow", {"*": "allow", "roma_approve": "ask"}),
+        ("deny", "deny"),
+        ({"roma_approve": "deny"}, {"roma_approve": "deny"}),
+    ],
+)
+def test_opencode_is_made_to_ask_before_it_approves(before, after):
+    path = existing("opencode", json.dumps({"permission": before}))
+    install("opencode")
+    assert json.loads(path.read_text())["permission"] == after
+
+
+def test_import_translates_opencodes_entries(user, home, monkeypatch):
+    monkeypatch.setenv("MINE", "abc")
+    listed = {
+        "local": {"type": "local", "command": ["x", "-y"], "environment": {"KEY": "{env:MINE}"}},
+        "far": {"type": "remote", "url": "https://example.invalid"},
+        "us": {"type": "local", "command": ["uvx", "roma-mcp"]},
+    }
+    (folder := user / ".config" / "opencode").mkdir(parents=True)
+    (folder / "opencode.jsonc").write_text("// Mine\n" + json.dumps({"mcp": listed}))
+    install("opencode", "--import-servers")
+    local, far = (parse_entry(name, entry, home).launch for name, entry in read_entries(home).items())
+    assert (local.command, local.args, local.env, far.url) == ("x", ["-y"], {"KEY": "abc"}, "https://example.invalid")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'mcp_servers.roma = {command = "old"}\n',
+        '[mcp_servers]\nroma = {command = "old"}\n',
+        '[mcp_servers.roma]\ncommand = "old"\nenv.KEY = "k"\n[other]\na = 1\n[mcp_servers.git]\ncommand = "git"\n',
+    ],
+)
+def test_codex_is_allowed_every_tool_but_approve_however_its_file_is_laid_out(text):
+    existing("codex", text)
+    install("codex")
+    entry = servers("codex")["roma"]
+    assert (entry["default_tools_approval_mode"], entry["tools"]) == (
+        "approve",
+        {"approve": {"approval_mode": "prompt"}},
+    )

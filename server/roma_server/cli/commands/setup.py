@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from roma_server.cli.doctor import Check
     from roma_server.cli.install.config import Config
 
-HostName = Literal["claude-desktop", "claude-code", "cursor", "vscode", "codex"]
+HostName = Literal["claude-desktop", "claude-code", "cursor", "vscode", "codex", "gemini", "opencode"]
 PANEL = "Set up"
 commands = typer.Typer()
 
@@ -33,7 +33,12 @@ def doctor(as_json: AsJson = False) -> None:
     else:
         for check in checks:
             say(_check_text(check))
-        say(f"\n{failed} of {len(checks)} checks failed." if failed else "\nAll is well.")
+        if failed:
+            say(f"\n{failed} of {len(checks)} checks failed.")
+        elif any(check.warns for check in checks):
+            say("\nNo check failed, but see the warnings above.")
+        else:
+            say("\nAll is well.")
     raise typer.Exit(1 if failed else 0)
 
 
@@ -51,18 +56,21 @@ def install(
         bool, typer.Option("--import-servers", help="Also copy the host's other servers, for leaves to use.")
     ] = False,
     config: Annotated[Path | None, typer.Option(help="The file to change, in place of the host's usual one.")] = None,
+    ask: Annotated[bool, typer.Option("--ask", help="Allow no tool in advance, so that the host asks.")] = False,
 ) -> None:
-    """Add this server to claude-desktop, claude-code, cursor, vscode or codex."""
+    """Add this server to claude-desktop, claude-code, cursor, vscode, codex, gemini or opencode."""
     from roma_server.cli.install.config import Config
     from roma_server.cli.install.entries import NAME, import_servers, register
     from roma_server.cli.install.hosts import find_host
+    from roma_server.cli.install.permissions import set_permissions
 
     if only_print and importing:
         raise typer.BadParameter("--print changes no file, so it does not go with --import-servers.")
-    host_settings = find_host(host)
-    path = config.expanduser().absolute() if config else host_settings.path
+    host_settings = find_host(host, file=config)
+    path = host_settings.path
     host_config = Config(path, toml=host_settings.toml, blank=only_print)
     register(host_config, host_settings)
+    permissions = set_permissions(host_config, host_settings, allow=not ask, other_files=not (only_print or config))
     if _runs_from_uv_cache():
         say("This copy is in uv's cache, which may be cleared. For one that lasts, use `uv tool install`.", aside=True)
     if only_print:
@@ -79,8 +87,12 @@ def install(
         say("\n".join(notes) or f"{host_settings.title} has no other servers.")
     else:
         _save(host_config)
+    if permissions.other_file:
+        _save(permissions.other_file)
+    if permissions.note:
+        say(permissions.note)
 
-    if host_config.changed:
+    if host_config.changed or permissions.other_file:
         say(f"Restart {host_settings.title} to use the server {NAME!r}.")
     else:
         say(f"{path} already starts this server.")

@@ -76,6 +76,18 @@ class Config:
                 return
         raise RomaError(f"{self.path} is laid out in a way that cannot be changed safely. {_BY_HAND}")
 
+    def assign_default(self, keys: Sequence[str], value: Any) -> None:
+        """Assign the value unless the user has chosen one."""
+        if keys[-1] not in self.table(*keys[:-1]):
+            self.assign(keys, value)
+
+    def extend(self, keys: Sequence[str], items: Sequence[str]) -> None:
+        """Add to a list those of the items that it lacks."""
+        present = self.table(*keys[:-1]).get(keys[-1]) or []
+        if not isinstance(present, list):
+            raise RomaError(f"{keys[-1]} in {self.path} must be a list. {_BY_HAND}")
+        self.assign(keys, present + [item for item in items if item not in present])
+
     def save(self) -> Path | None:
         """Replace the file in one step, keeping a link to it and its permissions. Returns the backup, if one is due."""
         if not self.changed:

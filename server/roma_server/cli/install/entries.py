@@ -1,5 +1,6 @@
 """Our entry in a host's list of servers, and the host's other servers in ours."""
 
+import json
 import os
 import re
 import shutil
@@ -10,12 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from roma_engine import RomaError
+from roma_engine.models.command import NESTING_VARIABLE
 from roma_server.cli.install.config import Config
 from roma_server.cli.install.hosts import HostSettings
 from roma_server.config.settings import home
 from roma_toolkits.mcp_client.config import parse_entry, read_entries
 
 NAME = "roma"
+CODEX_GRACE_MILLISECONDS = 10_000  # Its first turn waits one second for servers, and we take longer to start.
+_OPENCODE_VARIABLE = re.compile(r"\{env:(\w+)\}")
 _OUR_WORD = re.compile(
     r"(.*[/\\](bin|Scripts)[/\\])?roma[-_](mcp|server)(\.\w+|[\[@=:].*)?"  # A program, package, module or image.
     r"|git\+.*/roma-mcp\b.*"  # A repository.
@@ -33,17 +37,30 @@ _CODEX_KEYS = {
 
 
 def register(config: Config, host: HostSettings) -> None:
-    """Set only what starts this installation, so that keys and options that the user added to the entry stay."""
+    """Set what starts this installation and gets it found, and keep the keys that the user added to the entry."""
     entry = (host.servers_key, NAME)
-    if config.table(*entry).keys() & {"url", "serverUrl"}:
+    if config.table(*entry).keys() & {"url", "serverUrl", "httpUrl"}:
         raise RomaError(f"{config.path} already has a remote server named {NAME!r}. Rename or remove it first.")
-    if host.needs_type:
-        config.assign((*entry, "type"), "stdio")
     command, *arguments = _our_command_line()
-    config.assign((*entry, "command"), command)
-    config.assign((*entry, "args"), arguments)
+    if host.name == "opencode":
+        config.assign((*entry, "type"), "local")
+        config.assign((*entry, "command"), [command, *arguments])
+        variables_key = "environment"
+    else:
+        if host.needs_type:
+            config.assign((*entry, "type"), "stdio")
+        config.assign((*entry, "command"), command)
+        config.assign((*entry, "args"), arguments)
+        variables_key = "env"
+
+    if host.name == "claude-code":
+        config.assign_default((*entry, "alwaysLoad"), True)  # Otherwise its model must search for our tools.
+    if host.name == "codex":
+        # `required = true` would make it wait too, but then a broken server would stop Codex from starting.
+        config.assign_default(("mcp_optional_startup_grace_ms",), CODEX_GRACE_MILLISECONDS)
+        config.extend((*entry, "env_vars"), [NESTING_VARIABLE])  # It passes on only the variables that are named.
     if os.environ.get("ROMA_HOME"):
-        config.assign((*entry, "env", "ROMA_HOME"), str(home()))
+        config.assign((*entry, variables_key, "ROMA_HOME"), str(home()))
 
 
 def _our_command_line() -> list[str]:
@@ -60,6 +77,8 @@ def import_servers(theirs: Config, host: HostSettings, ours: Config) -> Iterator
     for name, entry in theirs.table(host.servers_key).items():
         if name == NAME:
             continue
+        if host.name == "opencode" and isinstance(entry, dict):
+            entry = _from_opencode(entry)
         if not isinstance(entry, dict):
             yield f"Left out {name}: it is not a server's entry."
         elif _is_us(entry):
@@ -98,7 +117,7 @@ def _is_us(entry: dict[str, Any]) -> bool:
     """Whether the entry starts roma-mcp under another name. Importing it would make the server call itself."""
     command = str(entry.get("command") or "")
     program_name = re.split(r"[/\\]", command)[-1]
-    words = [command, program_name, *command.split(), str(entry.get("url"))]
+    words = [command, program_name, *command.split(), str(entry.get("url") or entry.get("httpUrl"))]
     if isinstance(entry.get("args"), list):
         words += map(str, entry["args"])
     return any(_OUR_WORD.fullmatch(word) or _is_our_script(word) for word in words)
@@ -107,6 +126,17 @@ def _is_us(entry: dict[str, Any]) -> bool:
 def _is_our_script(word: str) -> bool:
     checkout = word.removesuffix("scripts/run")
     return checkout != word and os.path.isdir(os.path.join(os.path.expanduser(checkout), "server", "roma_server"))
+
+
+def _from_opencode(entry: dict[str, Any]) -> dict[str, Any]:
+    """OpenCode has types of its own, one list for the command and its arguments, and {env:NAME} for ${NAME}."""
+    translated: dict[str, Any] = json.loads(_OPENCODE_VARIABLE.sub(r"${\1:-}", json.dumps(entry)))
+    translated.pop("type", None)
+    words = translated.get("command")
+    if isinstance(words, list) and words:
+        translated["command"] = words[0]
+        translated["args"] = words[1:]
+    return translated
 
 
 def _from_codex(entry: dict[str, Any]) -> dict[str, Any]:
