@@ -42,7 +42,7 @@ class Shape(Strict):
 
     verify: Verify = "root"
     atomizer: Atomizer = "auto"
-    toolkits: list[str] = Field(default_factory=lambda: ["files", "calculator", "code", "data", "web"])
+    toolkits: list[str] = Field(default_factory=lambda: ["files", "calculator", "code", "data", "web", "report"])
     citations: bool = False
     reuse_calls: bool = False
     limits: Limits = Field(default_factory=Limits)

@@ -23,6 +23,7 @@ BUILT_IN = {
     "calculator": "calculator",
     "code": "code.toolkit",
     "data": "data.toolkit",
+    "report": "report.toolkit",
     "web": "web.toolkit",
     "documents": "files.documents",
     "coingecko": "crypto.coingecko",
