@@ -11,8 +11,8 @@ from roma_engine.citations.marks import cited
 from roma_engine.errors import ToolError, unknown
 from roma_engine.history.tree import read_tree
 from roma_engine.text.strings import shorten
-from roma_server.cli.commands.common import OPERATOR
 from roma_server.config.settings import load
+from roma_server.contract.caller import Caller
 from roma_server.service.runs import Runs
 from roma_server.service.traces import moment, node_entry, step_entry
 from roma_server.terminal import dollars, inert, one_line
@@ -29,9 +29,9 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|~&#]")
 Run = dict[str, Any]
 
 
-async def export_run(runs: Runs, run_id: str, form: str, name: str, table: str | None) -> Output:
+async def export_run(runs: Runs, caller: Caller, run_id: str, form: str, name: str, table: str | None) -> Output:
     """`name` is that of the file to be written, if there is one."""
-    run = await _read_whole_run(runs, run_id)
+    run = await _read_whole_run(runs, caller, run_id)
     if form in ("json", "md"):
         text = _markdown(run) if form == "md" else json.dumps(run, ensure_ascii=False, indent=2)
         return Output(f"{inert(text)}\n".encode(errors="replace"))
@@ -39,7 +39,7 @@ async def export_run(runs: Runs, run_id: str, form: str, name: str, table: str |
     made = [artifact["name"] for artifact in run["artifacts"] if artifact["name"].lower().endswith(f".{form}")]
     namesakes = [path for path in made if PurePosixPath(path).name == name]
     if len(namesakes) == 1 and not table:
-        content = await runs.file(OPERATOR, run["run_id"], namesakes[0])
+        content = await runs.file(caller, run["run_id"], namesakes[0])
         output = Output(content, [f"This is a copy of the run's own {namesakes[0]}"])
     else:
         output = await _make(run, runs.wiring.workspace(run["run_id"]).folder, form, table, made)
@@ -67,8 +67,8 @@ async def _make(run: Run, workspace: Path, form: str, table: str | None, made: l
     return Output(output.content, [*output.notes, *hints])
 
 
-async def _read_whole_run(runs: Runs, run_id: str) -> Run:
-    run = await runs.get(OPERATOR, run_id)
+async def _read_whole_run(runs: Runs, caller: Caller, run_id: str) -> Run:
+    run = await runs.get(caller, run_id)
     spec = await runs.store.spec(run.id)
     steps = await runs.store.steps(run.id, inputs=True)
     tree = await read_tree(runs.store, run)

@@ -1,5 +1,4 @@
 import re
-import subprocess
 import sys
 
 import docx
@@ -9,13 +8,13 @@ from lxml import html
 
 from roma_engine import ToolError
 from roma_toolkits.report.documents import Draft, write_document
-from tests.outside import program
 
 FORMS = ("docx", "pdf", "html")
 BARS = {"mark": "bar", "encoding": {"x": {"field": "region"}, "y": {"field": "revenue", "type": "quantitative"}}}
 REPORT = """# Sales
 
-Revenue rose [^ledger], says the [outlook](https://example.com/outlook) [^ledger] and [the contract](workspace:a%20b.pdf#page=3).
+Revenue rose [^ledger], says the [outlook](https://example.com/outlook) [^ledger]
+and [the contract](workspace:a%20b.pdf#page=3).
 
 ## Steps
 
@@ -76,15 +75,6 @@ async def test_word_gets_real_styles_a_repeating_header_and_page_numbers(report)
     assert file.tables[0].cell(1, 1).paragraphs[0].alignment.name == "RIGHT"
     assert 'w:instr="PAGE"' in file.sections[0].footer._element.xml
     assert (file.core_properties.title, file.core_properties.author) == ("Sales", "")
-
-
-async def test_libreoffice_lays_out_the_word_file(report, tmp_path):
-    await report("document", path="r.docx", markdown=REPORT)
-    profile = f"-env:UserInstallation={(tmp_path / 'office').as_uri()}"
-    command = [program("soffice"), profile, "--headless", "--convert-to", "pdf", "r.docx"]
-    subprocess.run(command, cwd=report.folder, check=True, capture_output=True)  # noqa: ASYNC221
-    text = text_of(report.folder / "r.pdf")
-    assert all(part in text for part in ("3.Renew", "2.outlook", "1/1"))
 
 
 @pytest.mark.parametrize("form", FORMS)

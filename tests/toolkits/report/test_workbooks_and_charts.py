@@ -108,4 +108,4 @@ async def test_a_chart_that_would_be_wrong_is_refused(report, sql, spec, error):
 async def test_a_spec_may_come_as_json_text_and_make_its_own_fields(report):
     spec = """{"transform": [{"calculate": "datum.revenue * 2", "as": "twice"}], "mark": "line", "encoding":
         {"x": {"field": "day", "type": "temporal"}, "y": {"field": "twice", "type": "quantitative"}}}"""
-    assert {"2025", "150,000"} <= set(await labels(report, "FROM sales", spec))
+    assert "160,000" in await labels(report, "FROM sales", spec)

@@ -45,14 +45,7 @@ def run_query(catalogue: Catalogue, sql: str) -> ToolResult:
 
     with connect() as connection:
         try:
-            tables = _tables_named(connection, catalogue.tables, sql)
-            _load_and_lock(connection, tables)
-            # Text is normalised as a file is converted, so the query must match that. Exact tables keep every form.
-            if not any(table.is_exact for table in tables):
-                sql = unicodedata.normalize("NFC", sql)
-            relation = connection.sql(sql)
-            if relation is None:
-                raise ToolError("That gives no rows, and nothing is kept between queries. End with a SELECT.")
+            relation, tables = open_query(connection, catalogue, sql)
             names, rows = fetch(relation, MAX_ROWS)
         except duckdb.Error as error:
             raise ToolError(_explain(error, catalogue)) from None
@@ -61,6 +54,19 @@ def run_query(catalogue: Catalogue, sql: str) -> ToolResult:
             f"The result is over {MAX_ROWS:,} rows or {MAX_CHARACTERS:,} characters. Aggregate, or add LIMIT."
         )
     return _result(names, rows, tables)
+
+
+def open_query(connection: "Connection", catalogue: Catalogue, sql: str) -> tuple["Relation", list[Table]]:
+    """The query's result, still to be fetched, and the tables that it reads."""
+    tables = _tables_named(connection, catalogue.tables, sql)
+    _load_and_lock(connection, tables)
+    # Text is normalised as a file is converted, so the query must match that. Exact tables keep every form.
+    if not any(table.is_exact for table in tables):
+        sql = unicodedata.normalize("NFC", sql)
+    relation = connection.sql(sql)
+    if relation is None:
+        raise ToolError("That gives no rows, and nothing is kept between queries. End with a SELECT.")
+    return relation, tables
 
 
 def render(names: list[str], rows: list[list[Any]]) -> str:

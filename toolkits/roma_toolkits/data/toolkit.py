@@ -41,11 +41,11 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
 
 
 async def _catalogue(context: ToolContext, sql: str | None) -> Catalogue:
-    cache = await _cache_folder(context)
+    cache = await cache_folder(context)
     return await isolated(load_catalogue, context.folder, cache, sql, seconds=LOAD_SECONDS)
 
 
-async def _cache_folder(context: ToolContext) -> Path:
+async def cache_folder(context: ToolContext) -> Path:
     """Where the run keeps its converted files until it ends."""
     if "data" not in context.state:
         folder = await run_sync(lambda: TemporaryDirectory(prefix="roma-tables-", ignore_cleanup_errors=True))

@@ -8,7 +8,7 @@ from anyio.to_thread import run_sync
 from pydantic import BeforeValidator, Field
 
 from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
-from roma_toolkits.data.toolkit import _cache_folder as cache_folder
+from roma_toolkits.data.toolkit import cache_folder
 from roma_toolkits.formats.notes import note_line
 from roma_toolkits.isolated import isolated
 from roma_toolkits.paths import MAX_FILE_BYTES, AllowedPath, PathGuard
@@ -41,7 +41,7 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
     async def document(path: str, markdown: str, context: ToolContext) -> ToolResult:
         """Write Markdown as a .docx, .pdf or .html file, if one is asked for.
 
-        Show a chart with ![caption](chart.png). Cite with links or [^footnotes], never [1]: they become the reference list.
+        Show a chart with ![caption](chart.png). Links and [^footnotes] become the reference list.
         """
         file = await _target(context, path, documents.SUFFIXES)
         draft = documents.Draft(markdown, context.folder, file.name, options.paper)

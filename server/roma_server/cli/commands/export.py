@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 import typer
 
 from roma_engine import RomaError
-from roma_server.cli.commands.common import AsJson, RunId, with_runs
+from roma_server.cli.commands.common import OPERATOR, AsJson, RunId, with_runs
 from roma_server.cli.commands.keep import PANEL
 from roma_server.terminal import say
 
@@ -32,7 +32,7 @@ def export(
     if table and chosen not in ("csv", "xlsx"):
         raise typer.BadParameter("--table is only for .csv and .xlsx.")
     name = output.name if output else ""
-    exported = with_runs(lambda runs: export_run(runs, run_id, chosen, name, table))
+    exported = with_runs(lambda runs: export_run(runs, OPERATOR, run_id, chosen, name, table))
 
     if output is None:
         say(exported.content.decode("utf-8-sig").removesuffix("\n").removesuffix("\r"))

@@ -32,7 +32,7 @@ def write(document: Document, paper: Paper) -> Output:
         }
         text = json.dumps(data, default=vars, ensure_ascii=False)
         try:
-            content = typst.compile(_TEMPLATE.read_bytes(), root=folder, sys_inputs={"document": text})
+            content = typst.compile(_TEMPLATE.read_bytes(), root=folder, sys_inputs={"document": text})  # type: ignore[type-var]
         except typst.TypstError as error:
             raise ToolError(f"The PDF could not be made: {error.message}.") from None
     return Output(content, missing_glyphs(text))

@@ -53,7 +53,7 @@ def address_span(address: str) -> Span:
 def _entry(title: str, address: str) -> list[Span]:
     shown = address_span(address)
     title = printable(" ".join(title.split()))
-    if title in shown.text:
+    if not title or title == address or shown.text.startswith(title):
         return [shown]
     separator = " " if title.endswith((".", "?", "!")) else ". "
     return [Span(title + separator), shown]
