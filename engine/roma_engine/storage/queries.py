@@ -156,6 +156,10 @@ class Queries:
         """The finished steps that wrote or deleted a file."""
         return await self._steps(run_id, "files <> '' AND state = 'done'")
 
+    async def output_file_steps(self, run_id: str) -> list[Step]:
+        """As `file_steps`, without the one that wrote the inputs, which may be a great many."""
+        return await self._steps(run_id, "files <> '' AND state = 'done' AND role <> 'files'")
+
     async def file_changes(self, run_id: str) -> list[Step]:
         """As `file_steps`, with only each one's position, end and files."""
         blanked = {"output": "''", "inputs": "''"}

@@ -9,6 +9,7 @@ from roma_engine import Strict, Subtask
 from roma_engine.text.json_replies import check_schema
 from roma_engine.text.strings import scrub
 from roma_engine.values.spec import Review
+from roma_engine.values.tasks import Combine
 
 LONGEST_GOAL = 200_000
 LONGEST_TEXT = 3_000_000
@@ -105,9 +106,17 @@ class Plan(Waiting):
         default="", description="Background, constraints and source text that every agent should see."
     )
     files: list[Id] = Field(
-        default_factory=list, max_length=200, description="Paths of input files, inside the roots that describe lists."
+        default_factory=list,
+        max_length=200,
+        description="Files, folders or globs, inside the roots that describe lists.",
     )
     subtasks: list[Subtask] = Field(default_factory=list, description="Your own plan, in place of the planner's.")
+    combine: Combine | None = Field(
+        default=None, description="Your subtasks' answer: by a model (the default), joined, or the last one's."
+    )
+    sample: int | None = Field(
+        default=None, ge=1, description="Each for_each does this many items, then asks, showing rows and a forecast."
+    )
     from_run: Id | None = Field(default=None, description="An earlier run whose results and files this one builds on.")
     review: list[Review] = Field(
         default_factory=list,
@@ -189,6 +198,8 @@ class Rerun(Waiting):
     goal: Goal | None = Field(default=None, description="A new goal for that node.")
     result: Text | None = Field(default=None, description="A corrected result, used in place of solving that node.")
     feedback: Text = Field(default="", description="Guidance for that node and those below it.")
+    refresh: bool = Field(default=False, description="Read the files and lists again; redo only what changed.")
+    context: Text | None = Field(default=None, description="Replaces the context. Without node_id, all is redone.")
     max_cost_usd: float | None = Field(default=None, ge=0, description="Default: what the first run was given.")
     request_id: Id | None = Field(default=None, description="Repeating it returns the same run.")
 

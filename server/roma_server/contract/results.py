@@ -125,6 +125,8 @@ class Node(Output):
     ended_at: str | None
     usage: Usage
     note: str = ""
+    answered_in: str = Field(default="", description="With node_id: the node that holds the call for its batch.")
+    reused_from: str = Field(default="", description="With node_id: the RUN/NODE that paid for its result.")
 
 
 class StepSummary(Output):

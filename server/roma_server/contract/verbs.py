@@ -22,7 +22,7 @@ VERBS: dict[str, Verb] = {
     "plan": Verb(
         arguments.Plan,
         "Plan a goal",
-        "Like solve, but stops with a plan and a cost estimate for the user to approve. Nothing runs until then.",
+        "Like solve, with the same arguments, but first stops with a plan and a cost estimate for the user to approve.",
     ),
     "approve": Verb(
         arguments.Approve,
@@ -62,22 +62,45 @@ _SUBTASK_DESCRIPTIONS = {
     "atomic": "Simple: do not split it.",
     "executors": 'Toolkits, servers or tools it may use, or ["human"].',
     "arguments": "With one tool in executors: make that call, with no model.",
-    "for_each": "Id of a subtask that yields a list; fills {item}.",
+    "for_each": "Id of a subtask that yields a list, such as a call of files__items {path, by: file|page|row|chunk}. "
+    "Done for each item; fills {item}, {item.name}.",
+    "output_schema": "JSON Schema of its result, or each item's: then it yields ID.csv, and table ID for data__query.",
+    "batch": "Items for one model call.",
+    "votes": "Answers for each item; the majority stands.",
     "review": "Stop for the user here.",
 }
 
 
 def input_schema(model: type[arguments.Arguments]) -> dict[str, Any]:
-    """The JSON Schema of a verb's arguments, in the small subset that every host accepts."""
+    """The JSON Schema of a verb's arguments, in the small subset that every host accepts.
+
+    The tool list takes room in every conversation, so what `solve` describes is not described again.
+    """
     schema = simplify(model.model_json_schema())
     schema.pop("description", None)
     fields = schema["properties"]
-    for field in fields.values():
-        if field.get("default") == "":
-            del field["default"]
+    _drop_empty_defaults(fields)
+    for name, field in fields.items():
+        is_repeated = model is arguments.Plan or name == "wait_seconds"
+        if is_repeated and model is not arguments.Solve:
+            field.pop("description", None)
     if "subtasks" in fields:
         subtask = fields["subtasks"]["items"]
         del subtask["description"]
-        for name, description in _SUBTASK_DESCRIPTIONS.items():
-            subtask["properties"][name]["description"] = description
+        _drop_empty_defaults(subtask["properties"])
+        if model is arguments.Solve:
+            for name, description in _SUBTASK_DESCRIPTIONS.items():
+                subtask["properties"][name]["description"] = description
+        else:
+            subtask["properties"] = {name: _only_type(field) for name, field in subtask["properties"].items()}
     return schema
+
+
+def _drop_empty_defaults(fields: dict[str, Any]) -> None:
+    for field in fields.values():
+        if field.get("default") in ("", False):
+            del field["default"]
+
+
+def _only_type(field: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in field.items() if key in ("type", "items", "enum")}

@@ -78,6 +78,9 @@ def _question(approval: Approval, given: arguments.Approve) -> str:
         if approval.kind == "retry":
             return f"Call {approval.tool} again? It may already have taken effect.\n{call}"
         return f"Call {approval.tool}?\n{call}"
+    if approval.rows is not None:
+        estimate = json.dumps(approval.estimate, ensure_ascii=False)
+        return shorten(f"Go on with the items of: {goal}\nEstimate: {estimate}\n{approval.note}", _LONGEST_DETAILS)
     if approval.kind == "plan":
         subtasks = given.subtasks or approval.subtasks or []
         listed = "\n".join(f"- {shorten(subtask.goal, 200)}" for subtask in subtasks) or "- Do it in one piece."

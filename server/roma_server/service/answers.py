@@ -49,7 +49,8 @@ async def decide(wiring: Wiring, settings: Settings, run: RunRecord, given: argu
         if decision.subtasks:
             spec = await wiring.store.spec(run.id)
             services = wiring.services(settings, spec)
-            room = spec.limits.max_nodes - run.nodes
+            room = spec.limits.max_nodes - run.nodes + await wiring.store.count_items(run.id)
+            room = max(room, len(approval.subtasks or ()))  # A plan of items may well be longer than max_nodes.
             await check_plan(decision.subtasks, services, spec, most=room, existing=approval.existing or ())
         step.output = output
     return steps
@@ -92,6 +93,8 @@ def _check_decision_suits(step_id: str, approval: Approval, decision: Decision) 
             raise RomaError(
                 f"{step_id} is a {approval.kind} approval, which takes no {name}. Use revise with feedback."
             )
+    if decision.subtasks and approval.rows is not None:
+        raise RomaError(f"{step_id} asks about a list's items, and has no subtasks to edit. Use feedback.")
     if decision.result is not None:
         check_result(decision.result, approval.output_schema)
     elif approval.kind == "question" and decision.decision == "approve":

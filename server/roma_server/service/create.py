@@ -6,21 +6,25 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
+from anyio import to_thread
+
 from roma_engine import Limits, Result, RomaError
 from roma_engine.history.rerun import tree_of
 from roma_engine.models.command import refuse_nesting
+from roma_engine.runtime.journal import dump
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import Workspace, history
 from roma_engine.values.spec import ROOT, Spec
-from roma_engine.values.tasks import Finding
+from roma_engine.values.tasks import Finding, Notice
 from roma_server.config import profiles
 from roma_server.config.settings import KINDS, Settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
 from roma_server.identity import quotas
-from roma_server.service import input_files
+from roma_server.service import copies, input_files
 from roma_server.service.answers import check_plan
+from roma_server.service.state import OPENING_WARNINGS
 from roma_server.wiring.services import Wiring
 
 LONGEST_CHAIN = 3
@@ -35,17 +39,20 @@ async def create_from_arguments(
     services = wiring.services(settings, spec)
     if spec.subtasks:
         await check_plan(spec.subtasks, services, spec, most=spec.limits.max_nodes - 1)
-    paths = [input_files.locate(name, settings.roots, caller) for name in given.files]
-    await input_files.check_images(paths, executor=services.models[KINDS[0]])
 
     async with new_workspace(wiring) as workspace:
         inputs = finished_step(ROOT, "files", output="{}")
+        inherited = []
         if earlier:
             spec.earlier = await _findings_of(wiring.store, earlier)
-            await _copy_files_of(wiring.store, earlier, workspace, inputs)
-        await input_files.copy_in(paths, workspace, inputs)
-        spec.files = list(inputs.files)
-        steps = [inputs] if inputs.files else []
+            inherited = await _copy_files_of(wiring.store, earlier, workspace, inputs)
+        selection = await to_thread.run_sync(copies.select, given.files, settings.roots, caller, inputs.files)
+        await copies.check_images(selection, executor=services.models[KINDS[0]])
+        await copies.copy_in(selection, list(selection.paths), workspace, inputs)
+        steps = warning_steps(selection.warnings)
+        if inputs.files:
+            await copies.record_in_spec(spec, selection, workspace, inherited)
+            steps.append(inputs)
         return await store_run(wiring, settings, caller, workspace, spec, steps, given.request_id)
 
 
@@ -68,6 +75,8 @@ async def create_run(
 
 def _spec_of(settings: Settings, caller: Caller, given: arguments.Plan) -> Spec:
     assert given.goal
+    if given.combine and not given.subtasks:
+        raise RomaError("combine says how your own subtasks are put together. Give subtasks, or leave combine out.")
     profiled = profiles.apply(settings, given.profile)
     limits = limits_for(caller, profiled.limits)
     must_plan = not isinstance(given, arguments.Solve)
@@ -75,6 +84,8 @@ def _spec_of(settings: Settings, caller: Caller, given: arguments.Plan) -> Spec:
         goal=given.goal,
         context=given.context,
         subtasks=given.subtasks or None,
+        combine=given.combine or "synthesize",
+        sample=given.sample,
         output_schema=given.output_schema or None,
         review=["plan", *given.review] if must_plan else given.review,
         must_plan=must_plan,
@@ -105,6 +116,14 @@ def finished_step(node_id: str, role: str, output: str) -> Step:
     """A step that a run has from the start. Its path is its role."""
     now = time.time()
     return Step(node_id, role, role, "done", started=now, ended=now, output=output)
+
+
+def warning_steps(warnings: Sequence[str]) -> list[Step]:
+    """The step that holds what there is to say before a run starts, a warning a line. Without any, there is none."""
+    if not warnings:
+        return []
+    lines = [" ".join(warning.splitlines()) for warning in warnings]
+    return [finished_step(ROOT, OPENING_WARNINGS, dump(Notice(text="\n".join(lines))))]
 
 
 @asynccontextmanager
@@ -154,10 +173,13 @@ async def _findings_of(store: Store, earlier: RunRecord) -> list[Finding]:
     return list(findings.values())
 
 
-async def _copy_files_of(store: Store, earlier: RunRecord, workspace: Workspace, inputs: Step) -> None:
-    """Copy an earlier run's files, but not its answer, which comes as a finding."""
-    writers = [step for step in await store.file_steps(earlier.id) if step.role != "answer"]
-    for name, versions in history(writers).items():
-        digest = versions[-1]
-        if digest:
-            await workspace.write(inputs, name, await workspace.blobs.get(earlier.id, digest))
+async def _copy_files_of(store: Store, earlier: RunRecord, workspace: Workspace, inputs: Step) -> list[str]:
+    """Copy an earlier run's files, but not its answer, which comes as a finding. Return those that prompts may name."""
+    writers = [step for step in await store.file_steps(earlier.id) if step.role not in ("answer", "reusable")]
+    inputs.files = {name: versions[-1] for name, versions in history(writers).items() if versions[-1]}
+    await workspace.adopt(earlier.id, [inputs])
+    await workspace.restore([inputs])
+
+    given = {name for step in writers if step.role == "files" for name in step.files}
+    unnamed = given - set((await store.spec(earlier.id)).files)
+    return [name for name in inputs.files if name not in unnamed]

@@ -1,21 +1,46 @@
-"""The files that a caller names in `files`: which may be read, and copying them into a new run."""
+"""The files, folders and globs that a caller names in `files`: which may be read, and what they hold.
 
-from collections.abc import Container, Sequence
+The toolkits are imported where they are used, since they load the document readers, and a start must be quick.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from anyio import to_thread
-
-from roma_engine import Model, RomaError
-from roma_engine.models.protocol import Host
-from roma_engine.roles.request import is_image
-from roma_engine.storage.records import Step
-from roma_engine.storage.workspace import Workspace
+from roma_engine import RomaError, ToolError
+from roma_engine.text.strings import shorten
 from roma_server.config.settings import home
 from roma_server.contract.caller import Caller
 
 LARGEST_FILE = 200_000_000  # Bytes.
+_NAMES_SHOWN = 5
+_WILDCARD = re.compile(r"[*?\[{]")
+
+
+class Missing(RomaError):
+    """The name is allowed, but no file answers to it."""
+
+
+@dataclass
+class Found:
+    """What one entry of `files` stands for."""
+
+    address: Path
+    """The entry as an absolute path, with its links and wildcards as they were given."""
+    base: Path
+    """The real path of the lone file, of the folder, or of the folder in which the glob starts."""
+    files: list[Path]
+    skips: list[str] = field(default_factory=list)
+    """What was passed over, as warnings."""
+
+    @property
+    def is_lone_file(self) -> bool:
+        return self.files == [self.base]
 
 
 def exposes_runs(root: Path) -> bool:
@@ -31,38 +56,105 @@ def check_roots(roots: Sequence[Path], caller: Caller) -> None:
         )
 
 
-def locate(name: str, roots: Sequence[Path], caller: Caller) -> Path:
-    """The real path of a file that the caller may read. A link is judged by where it leads.
+def locate(name: str, roots: Sequence[Path], caller: Caller) -> Found:
+    """The files that a name stands for, if the caller may read them. A link is judged by where it leads. This blocks.
 
     A person at the command line (`any_file`) may name any file, even in ROMA_HOME, since they can open it anyway.
     """
     try:
         candidates = _candidates(name, roots, caller)
-        allowed = [path for path in candidates if caller.any_file or _is_readable(path, roots)]
-        files = [path for path in allowed if path.is_file()]
+        allowed = [path for path in candidates if caller.any_file or _is_readable(path.resolve(), roots)]
+        if not allowed:
+            raise _refusal(name, [path.resolve() for path in candidates], roots)
+        for path in allowed:  # A name that exists is never taken for a glob.
+            if path.is_file():
+                return _lone_file(name, path)
+            if path.is_dir():
+                return _collection(name, path, roots, caller)
+        if _WILDCARD.search(name):
+            return _first_with_matches(name, allowed, roots, caller)
     except (OSError, RuntimeError, ValueError) as error:
         raise RomaError(f"Cannot read {name}: {error}.") from error
-    if not allowed:
-        raise _refusal(name, candidates, roots)
-    if not files:
-        raise RomaError(f"{name} is not a file. Check the path, and name files one by one.")
-    if files[0].stat().st_size > LARGEST_FILE:
-        raise RomaError(f"{name} is over {LARGEST_FILE // 10**6} MB. Give a smaller file, or a part of it.")
-    return files[0]
+    raise Missing(f"{name} is not a file or a folder. Check the path.")
 
 
 def _candidates(name: str, roots: Sequence[Path], caller: Caller) -> list[Path]:
     """What the name may mean. A relative one is tried in each root, or at the command line in the current folder."""
+    if not name.strip():
+        raise RomaError("files has an empty name. Give a file, a folder or a glob.")
     if name.startswith("file://"):
         name = url2pathname(urlsplit(name).path)
     path = Path(name).expanduser()
     if caller.any_file or path.is_absolute():
-        return [path.resolve()]
-    return [(root / path).resolve() for root in roots]
+        return [path.absolute()]
+    return [root / path for root in roots]
+
+
+def _lone_file(name: str, address: Path) -> Found:
+    path = address.resolve()
+    if path.stat().st_size > LARGEST_FILE:
+        raise RomaError(f"{name} is over {LARGEST_FILE // 10**6} MB. Give a smaller file, or a part of it.")
+    return Found(address, path, [path])
+
+
+def _first_with_matches(name: str, globs: Sequence[Path], roots: Sequence[Path], caller: Caller) -> Found:
+    for glob in globs[:-1]:
+        try:
+            return _collection(name, glob, roots, caller)
+        except Missing:
+            continue
+    return _collection(name, globs[-1], roots, caller)
+
+
+def _collection(name: str, address: Path, roots: Sequence[Path], caller: Caller) -> Found:
+    """The files of a folder or a glob, chosen as the `files` toolkit would choose them."""
+    from roma_toolkits.files.selection import select
+    from roma_toolkits.paths import MAX_FILES, PathGuard, Skipped
+
+    path = address.resolve()
+    base = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    if caller.any_file:
+        roots = [base, *roots]
+    skipped = Skipped()
+    guard = PathGuard(Path(os.devnull), roots, home())  # There is no workspace yet.
+    try:
+        files = [file.path for file in select(guard, str(path), skipped)]
+    except ToolError as error:
+        if f"{MAX_FILES:,} files" in str(error):
+            raise RomaError(f"{name} has more than {MAX_FILES:,} files. Name a smaller folder.") from None
+        files = []
+
+    @cache
+    def is_open(folder: Path) -> bool:
+        return _is_readable(folder / "file", roots)
+
+    files = [file for file in files if is_open(file.parent)]
+    reasons = {
+        "hidden, lock files or node_modules": skipped.hidden,
+        "links that are broken or lead outside": skipped.links,
+        "folders that cannot be opened": skipped.closed_folders,
+    }
+    if base in home().resolve().parents and str(home().resolve()) not in skipped.hidden:
+        reasons["ROMA_HOME, which holds keys and other runs"] = [str(home().resolve())]
+    skips = []
+    for reason, paths in reasons.items():
+        if paths:
+            names = [skipped_path.removeprefix(f"{base.as_posix()}/") for skipped_path in paths]
+            skips.append(f"Skipped in {shorten(name, 100)}, as {reason}: {some_of(names)}.")
+    if not files:
+        raise Missing(" ".join([f"No file was found for {name}. Check the path or the glob.", *skips]))
+    return Found(address, base, files, skips)
+
+
+def some_of(names: Sequence[str]) -> str:
+    shown = ", ".join(shorten(name, 100) for name in names[:_NAMES_SHOWN])
+    if len(names) > _NAMES_SHOWN:
+        return f"{shown} and {len(names) - _NAMES_SHOWN:,} more"
+    return shown
 
 
 def _is_readable(path: Path, roots: Sequence[Path]) -> bool:
-    from roma_toolkits.paths import is_readable  # Here, since it loads the document readers, and a start must be quick.
+    from roma_toolkits.paths import is_readable
 
     return _is_in_a_root(path, roots) and is_readable(_with_home_as_configured(path), roots, home())
 
@@ -91,32 +183,3 @@ def _refusal(name: str, candidates: Sequence[Path], roots: Sequence[Path]) -> Ro
         f"{name} is outside the folders that may be read ({listed}). "
         'To allow it, add its folder to roots in roma.toml, as roots = ["/path/to/folder"].'
     )
-
-
-async def check_images(paths: Sequence[Path], executor: Model | Host) -> None:
-    images = [path for path in paths if is_image(path.name)]
-    if images and not (await executor.traits()).vision:
-        raise RomaError(
-            f"{images[0].name} is an image, and the executor's model, {executor.name}, cannot see images. Describe it "
-            "in context, or choose a model that can; if this one can, set vision = true under [models] in roma.toml."
-        )
-
-
-async def copy_in(paths: Sequence[Path], workspace: Workspace, step: Step) -> None:
-    """Copy each file into the workspace once, as written by `step`."""
-    for path in dict.fromkeys(paths):
-        try:
-            content = await to_thread.run_sync(path.read_bytes)
-        except OSError as error:
-            raise RomaError(f"Cannot read {path}: {error.strerror}.") from error
-        await workspace.write(step, _free_name(path, step.files), content)
-
-
-def _free_name(path: Path, taken: Container[str]) -> str:
-    """report.pdf, or else report-2.pdf, and so on."""
-    name = path.name
-    number = 1
-    while name in taken:
-        number += 1
-        name = f"{path.stem}-{number}{path.suffix}"
-    return name

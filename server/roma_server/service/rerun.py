@@ -1,6 +1,7 @@
-"""Storing a new run that keeps an earlier one's finished steps, with one node or the gaps to be done again."""
+"""Storing a new run that keeps an earlier one's finished steps, but for a node, the gaps, or what has changed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from anyio import to_thread
 
@@ -8,17 +9,22 @@ from roma_engine import Limits, RomaError
 from roma_engine.errors import NotFound
 from roma_engine.history.rerun import Change, doubts, kept_steps, tree_of, with_override
 from roma_engine.history.tree import Node, result_schema
-from roma_engine.storage.records import RunRecord
+from roma_engine.storage.records import RunRecord, Step
+from roma_engine.storage.workspace import Workspace
 from roma_engine.values.spec import ROOT, Spec
 from roma_engine.values.tasks import Override
 from roma_server.config import profiles
 from roma_server.config.settings import Settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
+from roma_server.service import copies
 from roma_server.service.answers import check_result
-from roma_server.service.create import limits_for, new_workspace, store_run
-from roma_server.service.input_files import check_roots
+from roma_server.service.create import limits_for, new_workspace, store_run, warning_steps
+from roma_server.service.input_files import check_roots, some_of
+from roma_server.service.state import OPENING_WARNINGS
 from roma_server.wiring.services import Wiring
+
+_NO_ORIGINS = "That run did not record where its files came from, so its copies are used. To read them anew, use solve."
 
 
 async def create_rerun(
@@ -29,30 +35,100 @@ async def create_rerun(
     if original.owned and not original.settled:
         raise RomaError("That run is still working. Wait for it with solve, or cancel it, then rerun it.")
     spec = await wiring.store.spec(original.id)
-    steps = await wiring.store.steps(original.id, inputs=True)
+    steps = [step for step in await wiring.store.steps(original.id, inputs=True) if step.role != OPENING_WARNINGS]
     nodes = tree_of(spec.goal, steps)
     override = Override(goal=given.goal, result=given.result, feedback=given.feedback)
     if given.node_id is None:
-        _check_redoing_gaps(original, override)
+        _check_without_node(original, given, override)
     else:
         _check_redoing_node(spec, nodes, given.node_id, override)
+    inputs = _Inputs(spec, steps, settings, caller)
+    await to_thread.run_sync(inputs.read_again if given.refresh else inputs.warn_if_changed)
 
-    kept = await to_thread.run_sync(kept_steps, original.id, nodes, steps, Change(given.node_id))
+    change = Change(_node_to_redo(given), inputs.changed if given.refresh else None)
+    kept = await to_thread.run_sync(kept_steps, original.id, nodes, steps, change)
     if given.node_id:
         kept = with_override(kept, given.node_id, override)
     spec.doubts = sorted({*spec.doubts, *doubts(steps)})
     _update_spec(spec, settings, caller, given)
 
     async with new_workspace(wiring) as workspace:
-        await workspace.adopt(wiring.workspace(original.id), kept)
+        kept = await inputs.fill(workspace, original.id, kept)
         return await store_run(wiring, settings, caller, workspace, spec, kept, given.request_id)
 
 
-def _check_redoing_gaps(original: RunRecord, override: Override) -> None:
+class _Inputs:
+    """The new run's input files: the earlier run's copies, or in a refresh the files as they are now."""
+
+    def __init__(self, spec: Spec, steps: Sequence[Step], settings: Settings, caller: Caller) -> None:
+        self.changed: list[str] = []
+        self._spec = spec
+        self._roots = settings.roots
+        self._caller = caller
+        self._origins = copies.Origins.model_validate(spec.origins)
+        self._copies = next((step.files for step in steps if step.role == "files"), {})
+        self._selection: copies.Selection | None = None
+        self._warnings = list(self._origins.skips)
+
+    def read_again(self) -> None:
+        if self._origins.labels:
+            self._selection = copies.select_again(self._origins, self._roots, self._caller)
+            self.changed = copies.changed_names(self._selection, self._copies)
+        elif self._copies and not self._spec.origins:
+            self._warnings.append(_NO_ORIGINS)
+
+    def warn_if_changed(self) -> None:
+        if not self._origins.labels:
+            return
+        try:
+            selection = copies.select_again(self._origins, self._roots, self._caller)
+            changed = copies.changed_names(selection, self._copies)
+        except RomaError as error:
+            self._warnings.insert(0, f"This run uses copies of files, which could not be compared with them. {error}")
+            return
+        if changed:
+            warning = (
+                f"This run uses the earlier run's copies of its files. Changed, added or removed since: "
+                f"{some_of(changed)}. To read them again and redo only what they affect, use rerun with refresh."
+            )
+            self._warnings.insert(0, warning)
+
+    async def fill(self, workspace: Workspace, original_id: str, kept: list[Step]) -> list[Step]:
+        """Give the workspace the files of the kept steps, and return the steps with which the run starts."""
+        selection = self._selection
+        if selection is None:
+            await workspace.adopt(original_id, kept)
+            return [*kept, *warning_steps(self._warnings)]
+
+        changed = set(self.changed)
+        unchanged = {name: digest for name, digest in self._copies.items() if name not in changed}
+        # The step keeps its time, so that it still comes before any that wrote over an input.
+        inputs = replace(next(step for step in kept if step.role == "files"), files=unchanged)
+        kept = [inputs, *(step for step in kept if step.role != "files")]
+        await workspace.adopt(original_id, kept)
+        await copies.copy_in(selection, [name for name in selection.paths if name in changed], workspace, inputs)
+        await workspace.restore(kept)
+
+        inherited = set(self._origins.inherited)
+        listed = [name for name in self._spec.files if name in inherited]
+        await copies.record_in_spec(self._spec, selection, workspace, listed)
+        return [*kept, *warning_steps(selection.warnings)]
+
+
+def _node_to_redo(given: arguments.Rerun) -> str | None:
+    if given.node_id is None and given.context is not None:
+        return ROOT  # Every node was shown the old context.
+    return given.node_id
+
+
+def _check_without_node(original: RunRecord, given: arguments.Rerun, override: Override) -> None:
     if override != Override():
         raise RomaError('goal, result and feedback apply to one node. Give its node_id, or "0" for the root.')
-    if original.status == "completed":
-        raise RomaError("That run has no gaps to redo. Give the node_id of what should be done again.")
+    if original.status == "completed" and not given.refresh and given.context is None:
+        raise RomaError(
+            "That run has no gaps to redo. Give the node_id of what should be done again, or refresh to read its "
+            "files again."
+        )
 
 
 def _check_redoing_node(spec: Spec, nodes: Mapping[str, Node], node_id: str, override: Override) -> None:
@@ -69,6 +145,8 @@ def _update_spec(spec: Spec, settings: Settings, caller: Caller, given: argument
     if given.node_id == ROOT and given.goal:
         spec.goal = given.goal
         spec.subtasks = None  # The caller's plan was for the old goal.
+    if given.context is not None:
+        spec.context = given.context
     if given.max_cost_usd is not None:
         spec.asked_cost_usd = given.max_cost_usd
     spec.limits = _current_limits(spec, settings, caller)

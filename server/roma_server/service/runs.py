@@ -149,8 +149,7 @@ class Runs:
 
     async def files_made(self, run_id: str) -> list[str]:
         """The names of the files that a listed run made. Unlike `artifacts`, this puts nothing on disk."""
-        steps = await self.store.file_steps(run_id)
-        return state.existing_files(step for step in steps if step.role != "files")
+        return state.existing_files(await self.store.output_file_steps(run_id))
 
     async def file(self, caller: Caller, run_id: str, name: str) -> bytes:
         """A file of the run, as its steps last wrote it."""

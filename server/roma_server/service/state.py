@@ -12,6 +12,7 @@ from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import REFERENCES, LocalBlobs, Workspace, history
 from roma_engine.text.strings import head, shorten, size
 from roma_engine.values.spec import ROOT
+from roma_engine.values.tasks import Notice
 from roma_server.contract import results
 from roma_server.contract.results import Json
 from roma_server.runner import Runner
@@ -19,10 +20,13 @@ from roma_server.runner import Runner
 LARGEST_RESULT = 24_000  # Characters of JSON.
 MOST_PENDING = 100  # No more than this could fit in one result.
 LONGEST_ERROR = 2000
+OPENING_WARNINGS = "opening_warnings"  # The path and role of the root's step with the warnings from a run's creation.
 COMMA = len(", ")  # What an item costs in a JSON list, beyond its own size.
 
 _LISTS = ("approvals", "requests", "gaps", "sources", "artifacts")
-_MARGIN = 200  # Kept free for a warning, and for the digits of `omitted`.
+_MARGIN = 400  # Kept free for the warnings about what was cut, and for the digits of `omitted`.
+_MOST_WARNINGS = 8
+_LONGEST_WARNING = 800
 _LIST_PREVIEW = 1500  # What gaps, sources and artifacts may each take before the answer has its turn.
 _SHORTEST_ANSWER = 400  # The room that `data` must leave for the answer.
 _ABRIDGED_LENGTHS = (8000, 2000, 500, 100, 20)  # Tried in turn on the texts of an approval that is too large.
@@ -113,8 +117,20 @@ async def whole_result(store: Store, runner: Runner, workspace: Workspace, run: 
         omitted=approval_count + request_count - len(approvals) - len(requests),
         progress=overview.progress,
         usage=overview.usage,
-        warnings=[_UNPRICED] if run.final and run.usage.unpriced_calls else [],
+        warnings=await _warnings(store, run),
     )
+
+
+async def _warnings(store: Store, run: RunRecord) -> list[str]:
+    """Finding the nodes' warnings takes a pass over all steps, so it waits until the run has ended."""
+    opening = await store.step(run.id, ROOT, OPENING_WARNINGS)
+    warnings = Notice.model_validate_json(opening.output).text.splitlines() if opening else []
+    if run.final:
+        if run.usage.unpriced_calls:
+            warnings.append(_UNPRICED)
+        for step in await store.finished_steps(run.id, "warning"):
+            warnings.append(Notice.model_validate_json(step.output).text)
+    return list(dict.fromkeys(warnings))
 
 
 async def _root_result(store: Store, run: RunRecord) -> Result:
@@ -159,14 +175,14 @@ async def _pending_requests(store: Store, run: RunRecord) -> list[results.Pendin
 
 async def artifacts(store: Store, workspace: Workspace) -> list[results.Artifact]:
     """The files that the run made, the answer first. Each is on disk at its path when this returns."""
-    steps = await store.file_steps(workspace.run_id)
+    steps = await store.output_file_steps(workspace.run_id)
     writers = _last_writers(steps)
-    names = [name for name in existing_files(steps) if writers[name].role != "files"]  # `files` wrote the inputs.
+    names = existing_files(steps)
     names.sort(key=lambda name: writers[name].role != "answer")
 
     is_shared = not isinstance(workspace.blobs, LocalBlobs)  # Another machine may have written them.
-    if is_shared or not all((workspace.folder / name).exists() for name in names):
-        await workspace.restore(steps)
+    if names and (is_shared or not all((workspace.folder / name).exists() for name in names)):
+        await workspace.restore(await store.file_steps(workspace.run_id))
     return [
         results.Artifact(
             name=name,
@@ -219,15 +235,26 @@ def fitted(whole: Json) -> Json:
         fitter.extend(name, items)
 
     result = fitter.result
-    result["omitted"] += sum(len(whole[name]) - len(result[name]) for name in _LISTS)
+    left_out = {name: len(whole[name]) - len(result[name]) for name in _LISTS}
+    result["omitted"] += sum(left_out.values())
+    counts = [f"{left_out[name]:,} {name}" for name in details if left_out[name]]
+    if counts:
+        result["warnings"].append(f"Left out for room: {', '.join(counts)}. get_trace shows each node's own.")
     return result
+
+
+def _short_warnings(warnings: Sequence[str]) -> list[str]:
+    shown = [shorten(warning, _LONGEST_WARNING) for warning in warnings[:_MOST_WARNINGS]]
+    if len(warnings) > _MOST_WARNINGS:
+        shown.append(f"There are {len(warnings) - _MOST_WARNINGS:,} more warnings.")
+    return shown
 
 
 class _Fitter:
     """A result that starts without its long parts, and the room that is left for them."""
 
     def __init__(self, whole: Json) -> None:
-        self.result: Json = {**whole, "answer": None, "data": None, "warnings": list(whole["warnings"])}
+        self.result: Json = {**whole, "answer": None, "data": None, "warnings": _short_warnings(whole["warnings"])}
         for name in _LISTS:
             self.result[name] = []
         self._room = LARGEST_RESULT - size(self.result) - _MARGIN

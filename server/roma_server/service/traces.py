@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from roma_engine import RomaError, Usage
 from roma_engine.errors import NotFound
+from roma_engine.history.reuse import Provenance
 from roma_engine.history.tree import Node, read_shape, read_states
 from roma_engine.storage.records import USAGE, RunRecord, Step
 from roma_engine.storage.store import Store
@@ -163,7 +164,9 @@ async def node_page(store: Store, run: RunRecord, node_id: str, cursor: str | No
     `offset` says where the piece starts.
     """
     first, offset = map(int, _parse_cursor(r"(\d{1,9}):(\d{1,12})", cursor or "0:0"))
-    page = _NodePage(await find_node(store, run, node_id))
+    entry = _reported_node(await find_node(store, run, node_id))
+    await _add_provenance(store, run, entry)
+    page = _NodePage(entry)
     steps = await store.node_steps(run.id, node_id)
     steps.sort(key=lambda step: step.role == "result")
 
@@ -182,11 +185,22 @@ async def node_page(store: Store, run: RunRecord, node_id: str, cursor: str | No
     return page.finish(next_cursor=None)
 
 
+async def _add_provenance(store: Store, run: RunRecord, entry: results.Node) -> None:
+    """Say where to look, if the node's own steps do not hold the call that gave its result."""
+    step = await store.step(run.id, entry.id, "result", inputs=True)
+    if step is None:
+        return
+    provenance = Provenance.model_validate_json(step.inputs or "{}")
+    if provenance.answered_in:
+        entry.answered_in = provenance.answered_in
+    if provenance.reused_from:
+        entry.reused_from = provenance.reused_from
+
+
 class _NodePage:
     """A page being filled. The `add` methods return None, or if the page is full the offset to go on from."""
 
-    def __init__(self, node: Node) -> None:
-        entry = _reported_node(node)
+    def __init__(self, entry: results.Node) -> None:
         self._page = results.TracePage(node=entry, result=None, steps=[], next_cursor=None)
         self._room = ROOM - size(self._page.as_json())
         self._room_when_empty = ROOM - size(entry.as_json()) - _FIELD_NAMES
@@ -274,6 +288,10 @@ def node_text(page: Page) -> str:
     """A page of a node for a person, with prompts and replies as they were written."""
     node = page["node"]
     parts = [f"{node['id']} [{node['status']}] {node['goal']}"]
+    if "answered_in" in node:
+        parts.append(f"Answered in a batch, whose call is among the steps of node {node['answered_in']}.")
+    if "reused_from" in node:
+        parts.append(f"Reused from {node['reused_from']}.")
     if page["result"]:
         parts.append(page["result"])
     for step in page["steps"]:

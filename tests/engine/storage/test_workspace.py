@@ -62,7 +62,7 @@ async def test_a_rerun_keeps_its_files_when_the_first_run_is_removed(blobs, tmp_
     first, second = (Workspace(tmp_path, run_id, blobs) for run_id in ("r1", "r10"))
     await first.write(kept := step(1), "kept", b"1")
     await first.write(step(2), "dropped", b"2")
-    await second.adopt(first, [kept])
+    await second.adopt(first.run_id, [kept])
     await first.remove()
     await first.remove()
     await second.restore([kept])
