@@ -28,6 +28,8 @@ MOST_GAPS = 20
 MOST_FILES = 20
 LONGEST_TREE_GOAL = 400  # Characters: wider than any terminal.
 REDRAW_FACTOR = 10  # Drawing takes at most one part in this many of the time, so a huge tree is drawn less often.
+PROGRESS_BAR_WIDTH = 20
+SPEED_SECONDS = 300  # The time left follows the pace of this long, since batches end in bursts.
 NEXT_STEPS = {
     "needs_approval": "Next: roma-mcp approve {run_id} {pending_id}   (or with --decision revise or reject)",
     "needs_input": "No model is set, so the run asks you. Next: roma-mcp respond {run_id} {pending_id} 'TEXT'\n"
@@ -68,15 +70,25 @@ def say_json(value: Any) -> None:
 
 @contextmanager
 def live_tree(store: Store) -> Iterator[Any]:
-    """Yields a progress callback that keeps the run's tree drawn on stderr, or None if that is no terminal."""
+    """Yields a progress callback that keeps the run's tree and a bar on stderr, or None if that is no terminal."""
     if not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console, Group
     from rich.live import Live
+    from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
     from rich.text import Text
 
     console = Console(stderr=True)
+    bar = Progress(
+        BarColumn(bar_width=PROGRESS_BAR_WIDTH),
+        TextColumn("{task.completed} of {task.total} nodes done, {task.description},"),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+        console=console,
+        speed_estimate_period=SPEED_SECONDS,
+    )
+    bar_task = bar.add_task("", total=1)
     next_draw = 0.0
 
     def line(node: Node) -> Text:
@@ -89,12 +101,14 @@ def live_tree(store: Store) -> Iterator[Any]:
     async def draw(run: RunRecord) -> None:
         nonlocal next_draw
         started = anyio.current_time()
+        spent = "cost unknown" if run.usage.unpriced_calls else f"{dollars(run.usage.cost_usd)} so far"
+        bar.update(bar_task, total=run.nodes, completed=run.done, description=spent)
         if started < next_draw and not run.settled:
+            live.refresh()
             return
         tree = await read_tree(store, run)
         lines = [line(node) for node in _nodes_that_fit(list(tree.values()), console.height)]
-        lines.append(Text(f"{run.done} of {run.nodes} nodes done", "dim"))
-        live.update(Group(*lines), refresh=True)
+        live.update(Group(*lines, bar), refresh=True)
         next_draw = started + REDRAW_FACTOR * (anyio.current_time() - started)
 
     with Live(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as live:
@@ -127,6 +141,8 @@ def _notes(state: dict[str, Any]) -> Iterator[str]:
         yield f"Gap at {gap['node_id']} ({gap['goal'][:80]}): {gap['reason']}"
     for artifact in state["artifacts"][:MOST_FILES]:
         yield f"File: {artifact['path']}"
+    for warning in state["warnings"]:
+        yield f"Warning: {warning}"
     if state["error"]:
         yield f"Error: {state['error']['message']}"
 

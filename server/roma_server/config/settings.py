@@ -200,13 +200,13 @@ def _from_file(path: Path) -> dict[str, Any]:
     if not path.exists():
         return {}
     try:
-        values: dict[str, Any] = Variables().expand(_read_toml(path))
+        values: dict[str, Any] = Variables().expand(read_toml(path))
     except UnsetVariable as unset:
         raise RomaError(f"{path} uses ${{{unset.name}}}, which is not set. Set it where roma-mcp is started.") from None
     return values
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     text = read_text(path)
     try:
         with suppress(tomllib.TOMLDecodeError):

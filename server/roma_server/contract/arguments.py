@@ -117,6 +117,10 @@ class Plan(Waiting):
     sample: int | None = Field(
         default=None, ge=1, description="Each for_each does this many items, then asks, showing rows and a forecast."
     )
+    recipe: Id | None = Field(
+        default=None, description="A saved plan that describe lists, such as extract. Needs no goal."
+    )
+    parameters: dict[str, Any] = Field(default_factory=dict, description="The recipe's, by name.")
     from_run: Id | None = Field(default=None, description="An earlier run whose results and files this one builds on.")
     review: list[Review] = Field(
         default_factory=list,

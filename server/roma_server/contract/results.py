@@ -173,14 +173,21 @@ class Identity(Output):
     quota: Any
 
 
+class Recipe(Output):
+    description: str
+    parameters: dict[str, str] = Field(description="What each means, and its default if it has one.")
+    error: str = Field(default="", description="Why its file cannot be used.")
+
+
 class Description(Output):
     version: str
     home: str | None = Field(description="Null unless the caller is an admin.")
     models: dict[str, str]
     verify: str
     profiles: dict[str, str]
+    recipes: dict[str, Recipe]
     limits: dict[str, int | float]
     roots: list[str]
     executors: list[Executor]
-    omitted: int = Field(description="How many tools or executors did not fit.")
+    omitted: int = Field(description="How many tools, executors or recipes did not fit.")
     identity: Identity | None = None

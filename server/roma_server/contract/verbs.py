@@ -53,7 +53,7 @@ VERBS: dict[str, Verb] = {
     "describe": Verb(
         arguments.Describe,
         "Describe the set-up",
-        "List the models, profiles, limits, readable folders, and the executors with their tools and health.",
+        "List the models, profiles, recipes, limits, readable folders, and the executors with their tools and health.",
     ),
 }
 _SUBTASK_DESCRIPTIONS = {

@@ -29,6 +29,8 @@ class Origins(BaseModel):
 
     labels: dict[str, str] = {}
     """For the address of each entry of `files`, what the workspace calls its lone file or its folder."""
+    names: list[str] = []
+    """The entries of `files`, as a saved recipe must give them for the copies to have the same names."""
     inherited: list[str] = []
     """The files that came with `from_run`, which a refresh leaves alone."""
     skips: list[str] = []
@@ -64,12 +66,13 @@ def select(names: Sequence[str], roots: Sequence[Path], caller: Caller, inherite
     labels = _labels(found)
     origins = Origins(inherited=list(inherited))
     origins.labels = {str(entry.address): labels[entry.base] for entry in found.values()}
+    origins.names = [str(entry.address) if _label_length(name, entry) == 1 else name for name, entry in found.items()]
     return _selection(list(found.values()), origins)
 
 
 def select_again(earlier: Origins, roots: Sequence[Path], caller: Caller) -> Selection:
     """What an earlier run's `files` stand for now, under this caller's rights. This blocks."""
-    origins = Origins(labels=earlier.labels, inherited=earlier.inherited)
+    origins = earlier.model_copy(update={"skips": []})
     found = []
     for address in earlier.labels:
         try:

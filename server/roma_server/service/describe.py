@@ -11,14 +11,17 @@ from roma_engine.text.strings import scrub, shorten, size
 from roma_engine.tools.toolbox import qualify
 from roma_server.config import profiles, settings
 from roma_server.contract.caller import Caller
-from roma_server.contract.results import Description, Executor, Identity
+from roma_server.contract.results import Description, Executor, Identity, Recipe
 from roma_server.identity import quotas
+from roma_server.recipes import catalogue
 from roma_server.service.input_files import exposes_runs
 from roma_server.service.state import LARGEST_RESULT
 from roma_server.wiring.services import Wiring
 
 HEALTH_SECONDS = 20
 _ROOM = LARGEST_RESULT - 20
+_RECIPES_ROOM = _ROOM // 2
+_LONGEST_RECIPE_TEXT = 300
 
 
 async def describe(wiring: Wiring, caller: Caller) -> Description:
@@ -31,6 +34,7 @@ async def describe(wiring: Wiring, caller: Caller) -> Description:
         models={name: model.name for name, model in wiring.models(current).items()},
         verify=current.verify,
         profiles=profiles.descriptions(current),
+        recipes=recipe_entries(with_paths=caller.admin),
         limits=dict(current.limits),
         roots=[str(root) for root in current.roots if caller.admin or not exposes_runs(root)],
         omitted=0,
@@ -40,6 +44,18 @@ async def describe(wiring: Wiring, caller: Caller) -> Description:
         description.identity = Identity(name=caller.name, admin=caller.admin, quota=quota)
     _cut_to_fit(description)
     return description
+
+
+def recipe_entries(*, with_paths: bool = True) -> dict[str, Recipe]:
+    recipes, problems = catalogue.read_all()
+    entries = {}
+    for name, recipe in recipes.items():
+        meanings = {key: shorten(value.meaning, _LONGEST_RECIPE_TEXT) for key, value in recipe.parameters.items()}
+        entries[name] = Recipe(description=shorten(recipe.description, _LONGEST_RECIPE_TEXT), parameters=meanings)
+    for name, problem in problems.items():
+        error = problem if with_paths else problem.replace(str(settings.home()), "ROMA_HOME")
+        entries[name] = Recipe(description="", parameters={}, error=shorten(error, 2 * _LONGEST_RECIPE_TEXT))
+    return entries
 
 
 async def _probe_all(toolkits: Iterable[Toolkit], secrets: Sequence[str]) -> list[Executor]:
@@ -67,7 +83,13 @@ async def _probe(toolkit: Toolkit, executor: Executor, secrets: Sequence[str]) -
 
 
 def _cut_to_fit(description: Description) -> None:
-    """Halve the longest list of tools until the description fits. With no tools left, halve the executors."""
+    """Recipes get half the room. Then halve the longest list of tools until all fits, and at last the executors."""
+    room = _RECIPES_ROOM
+    for name, recipe in list(description.recipes.items()):
+        room -= size({name: recipe.as_json()})
+        if room < 0:
+            del description.recipes[name]
+            description.omitted += 1
     while description.executors and size(description.as_json()) > _ROOM:
         longest: list[Any] = max((executor.tools for executor in description.executors), key=len)
         if not longest:

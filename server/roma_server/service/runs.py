@@ -20,6 +20,7 @@ from roma_engine.values.spec import ROOT
 from roma_server.config import settings
 from roma_server.contract import arguments, results
 from roma_server.contract.caller import Caller
+from roma_server.recipes.filling import expand
 from roma_server.runner import Runner
 from roma_server.service import answers, changes, state, traces
 from roma_server.service.create import create_from_arguments
@@ -55,10 +56,11 @@ class Runs:
             run = await self.get(caller, given.run_id)
             _check_only_resumes(given, run)
             return await self._resume(run)
-        if not given.goal:
-            raise RomaError("Give a goal to start a run, or a run_id to wait for one.")
+        if not (given.goal or given.recipe):
+            raise RomaError("Give a goal to start a run, or a run_id to wait for one. A recipe will do for a goal.")
         run_id = await self.store.requested(caller.name, given.request_id)
         if not run_id:
+            given = expand(given, caller)
             earlier = await self.get(caller, given.from_run) if given.from_run else None
             run_id = await create_from_arguments(self.wiring, settings.load(), caller, _scrubbed(given), earlier)
         return await self._resume(await self.store.run(run_id))

@@ -9,6 +9,8 @@ async def test_each_profile_is_a_prompt_that_asks_for_solve(home, mode):
     (home / "roma.toml").write_text('[profiles.legal]\ndescription = "Contracts"\n')
     async with inside(mode=mode) as host:
         prompts = {prompt.name: prompt for prompt in (await host.client.list_prompts()).prompts}
+        for recipe in (await host.describe())["recipes"]:
+            del prompts[recipe]
         assert prompts.keys() == {"search", "write", "crypto", "legal"}
         assert prompts["legal"].description == "Contracts"
         for name, prompt in prompts.items():

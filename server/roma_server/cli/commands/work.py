@@ -34,6 +34,16 @@ def _text(value: str | None) -> str | None:
     return read_text(path)
 
 
+def _parameters(as_json: str | None, pairs: list[str]) -> dict[str, Any]:
+    parameters = dict(parse_arguments(arguments.Plan, parameters=as_json).parameters)
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise typer.BadParameter(f"Write --parameter as NAME=VALUE, and not as {pair!r}.")
+        parameters[name.strip()] = value
+    return parameters
+
+
 def _run_verb(
     verb: Callable[[Runs], Awaitable[str]], as_json: bool, wait: float | None, expected: str = "completed"
 ) -> None:
@@ -74,8 +84,15 @@ def solve(
     command: typer.Context,
     goal: Annotated[str | None, typer.Argument(help="The job, or @FILE, or - for standard input.")] = None,
     context: Annotated[str | None, typer.Option(help="Background for every agent, or @FILE.")] = None,
-    file: Annotated[list[str] | None, typer.Option(help="An input file. Repeat for more.")] = None,
+    file: Annotated[list[str] | None, typer.Option(help="An input file, folder or glob. Repeat for more.")] = None,
     subtasks: Subtasks = None,
+    combine: Annotated[str | None, typer.Option(help="For your subtasks: synthesize, concat or last.")] = None,
+    sample: Annotated[int | None, typer.Option(help="Do this many items of each list, then ask.")] = None,
+    recipe: Annotated[str | None, typer.Option(help="A saved plan: its name, or its file.")] = None,
+    parameter: Annotated[
+        list[str] | None, typer.Option("--parameter", "-p", help="For the recipe: NAME=VALUE. Repeat for more.")
+    ] = None,
+    parameters: Annotated[str | None, typer.Option(help="For the recipe: a JSON object, or @FILE.")] = None,
     from_run: Annotated[str | None, typer.Option(help="Build on this earlier run.")] = None,
     review: Annotated[list[str] | None, typer.Option(help="Stop at: plan, all_plans, results or answer.")] = None,
     profile: Annotated[str | None, typer.Option(help="search, write, crypto, or one of your own.")] = None,
@@ -87,8 +104,8 @@ def solve(
     wait_seconds: Wait = None,
     as_json: AsJson = False,
 ) -> None:
-    if not (goal or run_id):
-        raise typer.BadParameter("Give a goal to start a run, or --run-id to resume one.")
+    if not (goal or recipe or run_id):
+        raise typer.BadParameter("Give a goal to start a run, or --run-id to resume one. --recipe will do for a goal.")
     planning = command.info_name == "plan"
     given = parse_arguments(
         arguments.Plan if planning else arguments.Solve,
@@ -96,6 +113,10 @@ def solve(
         context=_text(context),
         files=file,
         subtasks=_text(subtasks),
+        combine=combine,
+        sample=sample,
+        recipe=recipe,
+        parameters=_parameters(_text(parameters), parameter or []),
         from_run=from_run,
         review=[name for names in review or () for name in names.split(",")],
         profile=profile,
@@ -160,12 +181,14 @@ def rerun(
     goal: Annotated[str | None, typer.Option(help="A new goal for the node.")] = None,
     result: Annotated[str | None, typer.Option(help="A corrected result for the node, or @FILE.")] = None,
     feedback: Feedback = "",
+    refresh: Annotated[bool, typer.Option("--refresh", help="Read the files again, and redo what changed.")] = False,
+    context: Annotated[str | None, typer.Option(help="Replaces the context. Or @FILE.")] = None,
     max_cost_usd: Annotated[float | None, typer.Option(help="Default: what the first run was given.")] = None,
     request_id: Annotated[str | None, typer.Option(help="Repeating it gives the same run.")] = None,
     wait_seconds: Wait = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start a new run that redoes one node, and only what depends on it."""
+    """Start a new run that redoes one node, the gaps or what has changed, and only what depends on that."""
     given = parse_arguments(
         arguments.Rerun,
         run_id=run_id,
@@ -174,6 +197,8 @@ def rerun(
         goal=_text(goal),
         result=_text(result),
         feedback=feedback,
+        refresh=refresh,
+        context=_text(context),
         max_cost_usd=max_cost_usd,
     )
     _run_verb(lambda runs: runs.rerun(OPERATOR, given), as_json, wait_seconds)

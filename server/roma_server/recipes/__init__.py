@@ -1,0 +1,1 @@
+"""Recipes: saved arguments of `solve`, with parameters."""
