@@ -50,6 +50,7 @@ class Request(BaseModel):
     must_answer: bool = Field(
         default=False, description="No tool may be called. They stay listed, so that the prompt's start is unchanged."
     )
+    web_search: bool = Field(default=False, description="The provider is to search the web, and name its sources.")
     wants_longer_reply: int = Field(
         default=0, description="How many of this conversation's replies were cut off. Each doubles `max_tokens`."
     )
@@ -66,7 +67,9 @@ class Reply(BaseModel):
     cut_off: bool = False
     refused: bool = Field(default=False, description="The provider's content filter ended the reply.")
     broken: bool = Field(default=False, description="The provider marked the reply as malformed or unfinished.")
-    sources: list[Source] = Field(default_factory=list, description="What a host consulted with its own tools.")
+    sources: list[Source] = Field(
+        default_factory=list, description="What a host or a provider consulted with its own tools."
+    )
     carry: dict[str, Any] | None = Field(
         default=None, description="Reasoning that the provider wants back on the next turn."
     )

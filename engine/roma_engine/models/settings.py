@@ -10,7 +10,8 @@ from roma_engine.models.protocol import Traits
 from roma_engine.values.tasks import Strict
 
 MILLION = 1_000_000
-UNKNOWN_WINDOW = 32_000  # Tokens, as are the next three.
+SMALLEST_WINDOW = 1024  # Tokens, as are the next four.
+UNKNOWN_WINDOW = 32_000
 LARGEST_WINDOW = 128_000  # Answers get worse and dearer beyond it, so a larger one must be asked for.
 REPLY_TOKENS = 8192
 REASONING_REPLY_TOKENS = 32_000  # Reasoning counts as output, and providers advise at least 25,000.
@@ -45,7 +46,7 @@ class ModelSettings(Strict):
     temperature: float | None = Field(default=None, ge=0)
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     max_tokens: int | None = Field(default=None, ge=1)
-    context_tokens: int | None = Field(default=None, ge=1024)
+    context_tokens: int | None = Field(default=None, ge=SMALLEST_WINDOW)
     timeout_seconds: float = Field(default=300, gt=0)
     stream: bool | None = None
     options: dict[str, JsonValue] = Field(default_factory=dict, repr=False)
@@ -70,9 +71,12 @@ class ModelSettings(Strict):
     def is_program(self) -> bool:
         return bool(self.command or self.cli)
 
-    def secrets(self) -> list[str]:
-        """The key, and the options whose names say that they hold a credential."""
-        secrets = list(_secret_options(self.options, is_secret=False))
+    def secrets(self, *, every_option: bool = False) -> list[str]:
+        """The key, and the options whose names say that they hold a credential.
+
+        Any option may be secret. But hiding a plain word would damage answers, so `every_option` is only for errors.
+        """
+        secrets = list(_secret_options(self.options, is_secret=every_option))
         if self.api_key:
             secrets.append(self.api_key.get_secret_value())
         return secrets
@@ -85,11 +89,13 @@ class ModelSettings(Strict):
         usual_reply = REASONING_REPLY_TOKENS if reasons else REPLY_TOKENS
         longest_reply = known.get("max_output_tokens") or window // 2
         max_tokens = self.max_tokens or min(longest_reply, usual_reply, window // 4)
+        if max_tokens >= whole_window:  # It would leave no room for the prompt.
+            max_tokens = window // 2
         prompt_tokens = max(window - max_tokens, window // 2)
         return Traits(
             prompt_characters=CHARACTERS_A_PROMPT_TOKEN * prompt_tokens,
             max_tokens=max_tokens,
-            most_tokens=self.max_tokens or min(longest_reply, whole_window),
+            most_tokens=max_tokens if self.max_tokens else min(longest_reply, whole_window),
             native_tools=native_tools,
             vision=bool(known.get("supports_vision")) if self.vision is None else self.vision,
         )

@@ -29,6 +29,10 @@ class Claim:
     output_tokens: int
     input_price: float = 0.0
     output_price: float = 0.0
+    fee: float = 0.0
+    """Dollars that do not depend on the tokens."""
+    is_priced: bool = True
+    """If not, `cost` is no bound: the call may be billed all the same."""
 
     @property
     def tokens(self) -> int:
@@ -36,7 +40,18 @@ class Claim:
 
     @property
     def cost(self) -> float:
-        return self.input_tokens * self.input_price + self.output_tokens * self.output_price
+        return self.input_tokens * self.input_price + self.output_tokens * self.output_price + self.fee
+
+    def as_usage(self) -> Usage:
+        """A call that spent all of it."""
+        is_known = self.is_priced or self.fee > 0
+        return Usage(
+            model_calls=1,
+            input_tokens=self.input_tokens,
+            output_tokens=self.output_tokens,
+            cost_usd=self.cost,
+            unpriced_calls=0 if is_known else 1,
+        )
 
 
 @dataclass(frozen=True)
@@ -117,9 +132,9 @@ def grant(claim: Claim, limits: Limits, used: Amount, *, closing: bool, alone: b
 
 def _output_tokens_for(dollars: float, claim: Claim) -> float:
     """How long a reply these dollars buy, once the prompt is paid for."""
-    if not claim.cost:
+    if claim.is_priced and not claim.cost:
         return math.inf
-    dollars -= claim.input_tokens * claim.input_price
+    dollars -= claim.input_tokens * claim.input_price + claim.fee
     if claim.output_price:
         return dollars / claim.output_price
     return math.inf if dollars >= 0 else -math.inf
@@ -143,12 +158,14 @@ def _share(closing: bool) -> float:
 
 
 class Clock:
-    """The seconds that a run has worked. It stands still while the whole run waits."""
+    """The seconds that a run has worked. It stands still while the whole run waits, and during an outage."""
 
     def __init__(self, limits: Limits, seconds: float) -> None:
         self._limits = limits
         self._counted = seconds
         self._running_since: float | None = anyio.current_time()
+        self._is_idle = False
+        self._stops = 0
         self._calls: dict[anyio.CancelScope, bool] = {}
         """The calls in flight, and whether each is a closing one."""
 
@@ -162,18 +179,40 @@ class Clock:
         return self._limits.max_seconds * _share(closing) - self.seconds
 
     def pause(self, paused: bool) -> None:
+        self._is_idle = paused
+        self._update()
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """While a call waits for a provider to come back."""
+        self._stops += 1
+        self._update()
+        try:
+            yield
+        finally:
+            self._stops -= 1
+            self._update()
+
+    def _update(self) -> None:
+        stands_still = self._is_idle or self._stops > 0
+        if stands_still == (self._running_since is None):
+            return
         self._counted = self.seconds
-        self._running_since = None if paused else anyio.current_time()
+        self._running_since = None if stands_still else anyio.current_time()
         for scope, closing in self._calls.items():
-            scope.deadline = math.inf if paused else anyio.current_time() + self.left(closing=closing)
+            scope.deadline = self._deadline(closing)
+
+    def _deadline(self, closing: bool) -> float:
+        if self._running_since is None:
+            return math.inf
+        return anyio.current_time() + self.left(closing=closing)
 
     @contextmanager
     def limit(self, *, closing: bool = False) -> Iterator[None]:
         """Refuse or cut short a call when the run's time is up."""
-        left = self.left(closing=closing)
-        if left <= 0:
+        if self.left(closing=closing) <= 0:
             raise exhausted(self._limits, "max_seconds")
-        with anyio.move_on_after(left) as scope:
+        with anyio.CancelScope(deadline=self._deadline(closing)) as scope:
             self._calls[scope] = closing
             try:
                 yield

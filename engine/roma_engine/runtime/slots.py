@@ -1,13 +1,16 @@
 """Bounds on calls in flight, shared by all runs in a process."""
 
 import heapq
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import anyio
 
+from roma_engine.models.health import Health
 from roma_engine.models.throttle import Throttle
 
 LONG_QUEUE = 200
@@ -33,6 +36,8 @@ class Slots:
         self._arrivals = count()
         self._paced: dict[Throttle, Slots] = defaultdict(lambda: Slots(1))
         """For each provider that holds calls back, the queue in which they wait without a slot."""
+        self._paused: WeakKeyDictionary[Health, Slots] = WeakKeyDictionary()
+        """The same for each model that is not up."""
 
     async def take(self, run_id: str, rank: int, cap: int) -> Callable[[], None]:
         """Wait for a slot, of which the run may hold `cap`. Returns what frees it; a second call does nothing."""
@@ -76,9 +81,15 @@ class Slots:
         finally:
             leave_queue()
 
+    async def queue_for(self, health: Health, run_id: str, rank: int) -> Callable[[], None]:
+        """Wait to be the one call of this run that watches for the model's return. Returns what leaves the queue."""
+        if health not in self._paused:
+            self._paused[health] = Slots(sys.maxsize)
+        return await self._paused[health].take(run_id, rank, 1)
+
     async def wait_for_short_queue(self, run_id: str) -> None:
         """Return once few of the run's calls are queued, so that a wide plan need not hold all its nodes in memory."""
-        for slots in (self, *self._paced.values()):
+        for slots in (self, *self._paced.values(), *self._paused.values()):
             while len(queue := slots._queues.get(run_id, [])) > LONG_QUEUE:
                 await queue[0].granted.wait()
 

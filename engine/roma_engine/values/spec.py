@@ -29,6 +29,7 @@ class Limits(Strict):
     max_tokens: int = Field(default=5_000_000, ge=0)
     max_cost_usd: float = Field(default=5.0, ge=0)
     max_seconds: float = Field(default=3600, ge=0)
+    outage_seconds: float = Field(default=600, ge=0)
 
     @model_validator(mode="after")
     def _let_max_nodes_bind_items(self) -> Self:

@@ -4,6 +4,7 @@ from weakref import WeakValueDictionary
 
 from roma_engine.models.command import CommandModel
 from roma_engine.models.fallback import WithFallback
+from roma_engine.models.health import Address, Health
 from roma_engine.models.protocol import Host, Model
 from roma_engine.models.provider import ProviderModel
 from roma_engine.models.settings import ModelSettings, provider_of
@@ -31,6 +32,8 @@ class Models:
         self._cache: dict[str, Model] = {}
         """The least recently used comes first."""
         self._throttles: WeakValueDictionary[tuple[object, ...], Throttle] = WeakValueDictionary()
+        self._addresses: WeakValueDictionary[tuple[object, ...], Address] = WeakValueDictionary()
+        self._healths: WeakValueDictionary[tuple[object, ...], Health] = WeakValueDictionary()
 
     def get(self, settings: ModelSettings) -> Model | Host:
         if settings.model == "host" and not settings.is_program:
@@ -48,13 +51,17 @@ class Models:
         model: Model = CommandModel(settings) if settings.is_program else self._provider_model(settings)
         if not settings.fallback:
             return model
-        inherited = {"temperature", "max_tokens", "context_tokens", "timeout_seconds"}
+        inherited = {"temperature", "max_tokens", "context_tokens", "timeout_seconds", "reasoning_effort"}
         if not settings.is_program and provider_of(settings.fallback) == provider_of(settings.model):
-            inherited |= {"api_base", "api_key"}
+            inherited |= {"api_base", "api_key", "stream", "options"}
         fallback = ModelSettings(model=settings.fallback, **settings.model_dump(include=inherited))
         return WithFallback(model, self._provider_model(fallback))
 
     def _provider_model(self, settings: ModelSettings) -> ProviderModel:
-        key = (provider_of(settings.model), settings.api_base, settings.rpm, settings.tpm)
-        throttle = self._throttles.setdefault(key, Throttle(settings.rpm, settings.tpm))
-        return ProviderModel(settings, throttle)
+        provider = (provider_of(settings.model), settings.api_base)
+        pace = (settings.rpm, settings.tpm)
+        throttle = self._throttles.setdefault((provider, pace), Throttle(*pace))
+        address = self._addresses.setdefault(provider, Address())
+        # One model of a provider may be overloaded, or one account limited, while the others are served.
+        health = self._healths.setdefault((provider, settings.model, settings.api_key), Health(settings.model, address))
+        return ProviderModel(settings, throttle, health)

@@ -1,0 +1,112 @@
+"""The only module that imports LiteLLM, and it does so late: loading it takes seconds."""
+
+import json
+import logging
+import os
+import sys
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import anyio
+
+from roma_engine.models.provider.listing import Listing
+
+# A provider may send keep-alives, and nothing else, while a model thinks. It may do so for this many timeouts.
+TIMEOUTS_OF_KEEP_ALIVES = 4
+
+
+@cache
+def _litellm() -> Any:
+    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")  # Otherwise it reads .env from the working directory.
+    os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # Otherwise it downloads price lists and tokenizers.
+    import litellm
+
+    litellm.suppress_debug_info = True
+    logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)  # Its log quotes requests; our errors say what matters.
+    warnings.filterwarnings("ignore", r"coroutine '\w+\.acompletion\w*' was never awaited")  # A cancelled call.
+    warnings.filterwarnings("ignore", r"Pydantic serializer warnings")  # Content in parts. The warning quotes it.
+    return litellm
+
+
+async def close_connections() -> None:
+    if close := getattr(sys.modules.get("litellm"), "close_litellm_async_clients", None):
+        await close()
+
+
+def look_up(name: str) -> Listing:
+    """What LiteLLM knows of a model. This blocks."""
+    litellm = _litellm()
+    known: dict[str, Any] = {}
+    parameters = None
+    with suppress(Exception):  # For a model or provider that it does not list, it raises errors of many classes.
+        known = dict(litellm.get_model_info(name))
+    with suppress(Exception):
+        parameters = litellm.get_supported_openai_params(name)
+    return Listing(known, entry=litellm.model_cost.get(known.get("key"), {}), parameters=parameters)
+
+
+def introduce(name: str, provider: str) -> None:
+    """List a model, so that LiteLLM does not ask its server about it, blocking the process, at every call."""
+    _litellm().model_cost.setdefault(name, {"litellm_provider": provider, "mode": "chat"})
+
+
+@dataclass
+class Exchange:
+    """One request, and as much as came back. That is worth having after an error too, since it is billed."""
+
+    response: Any = None
+    """LiteLLM's ModelResponse."""
+    chunks: list[Any] = field(default_factory=list)
+    _raw: object = None
+
+    async def fetch(self, arguments: dict[str, Any], seconds: float) -> None:
+        """Wait at most `seconds` for the whole reply."""
+        try:
+            with anyio.fail_after(seconds):
+                self.response = await _litellm().acompletion(**arguments, timeout=seconds + 1, logger_fn=self._keep_raw)
+        except Exception:
+            if not self._recover_parts():
+                raise
+
+    async def stream(self, arguments: dict[str, Any], seconds: float) -> None:
+        """Wait for as long as the reply takes, but through no silence longer than `seconds`."""
+        patience = TIMEOUTS_OF_KEEP_ALIVES * seconds
+        with anyio.fail_after(patience) as scope:
+            stream = await _litellm().acompletion(**arguments, stream=True, timeout=seconds)
+            try:
+                async for chunk in stream:
+                    self.chunks.append(chunk)
+                    scope.deadline = anyio.current_time() + patience
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await stream.aclose()  # The provider goes on, and bills, for as long as the connection is open.
+        self.response = _litellm().stream_chunk_builder(self.chunks, messages=arguments["messages"])
+
+    def body(self) -> dict[str, Any]:
+        """The provider's own JSON, if a whole reply came."""
+        body = self._raw
+        if isinstance(body, str):
+            with suppress(ValueError):
+                body = json.loads(body)
+        return body if isinstance(body, dict) else {}
+
+    def _keep_raw(self, details: dict[str, Any]) -> None:
+        self._raw = details.get("original_response") or self._raw
+
+    def _recover_parts(self) -> bool:
+        """LiteLLM rejects a reply from an `openai/` server whose content is a list of thinking and text parts."""
+        body = self.body()
+        try:
+            message = body["choices"][0]["message"]
+            parts = message["content"]
+        except (LookupError, TypeError):
+            return False
+        if not isinstance(parts, list):
+            return False
+        texts = [part.get("text") or "" for part in parts if isinstance(part, dict) and part.get("type") == "text"]
+        message["content"] = "".join(texts)
+        self.response = _litellm().ModelResponse(choices=body["choices"], usage=body.get("usage"))
+        return True
