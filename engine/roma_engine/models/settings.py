@@ -123,7 +123,8 @@ def not_inherited(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> set[str
         dropped = {"command", "cli"}
     else:
         return set()
-    if _served_by(lower) not in (None, _served_by(upper)):
+    # A `command` uses no key, address or price, so any that stand beside it are meant for the model that replaces it.
+    if _served_by(lower) not in (None, "command", _served_by(upper)):
         dropped |= _OF_ONE_PROVIDER
     return dropped
 

@@ -168,8 +168,9 @@ def _model_probes(wiring: Wiring, current: Settings) -> dict[str, Probe]:
         for role, model in wiring.models(profiles.apply(current, profile)).items():
             role = f"{profile}.{role}" if profile else role
             if isinstance(model, WithFallback):
-                models.setdefault(model._first, (role, model._first))
-                models.setdefault(model._second, (f"{role} fallback", model._second))
+                first, second = model.models
+                models.setdefault(first, (role, first))
+                models.setdefault(second, (f"{role} fallback", second))
             else:
                 key = Host if isinstance(model, Host) else model  # Every role's Host is the same host.
                 models.setdefault(key, (role, model))
