@@ -57,6 +57,7 @@ def start(home, route, stream, monkeypatch):
         servers.append(server)
         monkeypatch.setenv("OLLAMA_API_BASE", server.url)  # LiteLLM's look-up of a model goes by this.
         table = f'model = "{route.model}"\napi_base = "{server.url}"\napi_key = "sk-stand-in-key"'
+        monkeypatch.setenv("ROMA_LIMITS__OUTAGE_SECONDS", "0")  # So that a broken route shows its error at once.
         settings = f"toolkits = []\n{top}\n[models.default]\n{table}\nstream = {json.dumps(stream)}\n{model}"
         (home / "roma.toml").write_text(settings)
         return server
@@ -100,7 +101,7 @@ async def test_a_leaf_uses_tools_over_several_turns_with_its_reasoning(start, ro
     server = start(in_turn(*replies), top='verify = "off"\n[limits]\nmax_turns = 4')
     async with inside(toolkits=kit(extra=40)) as host:
         result = await host.solve(goal="Read a page.", max_depth=0)
-    assert (result["status"], result["answer"]) == ("completed", "Done: ü 語")
+    assert (result["error"], result["answer"]) == (None, "Done: ü 語")
     last = server.heard[-1]
     assert [output.split("\n")[1][:5] for output in last.outputs] == ["xxx", "xxxx", "xxxxx", "Call ", "xx"]
     assert "results__read" in last.outputs[2]

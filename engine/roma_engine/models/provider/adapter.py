@@ -28,6 +28,7 @@ def _litellm() -> Any:
     logging.getLogger("LiteLLM").setLevel(logging.CRITICAL)  # Its log quotes requests; our errors say what matters.
     warnings.filterwarnings("ignore", r"coroutine '\w+\.acompletion\w*' was never awaited")  # A cancelled call.
     warnings.filterwarnings("ignore", r"Pydantic serializer warnings")  # Content in parts. The warning quotes it.
+    warnings.filterwarnings("ignore", r"Items? .* on TypedDict class .* `ReadOnly` qualifier")  # Its own types.
     return litellm
 
 
