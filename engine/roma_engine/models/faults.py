@@ -32,11 +32,13 @@ _NO_MODEL = re.compile(
 )
 _FLAGGED = re.compile(r"flagged|moderation|content[_ ](policy|filter)", re.I)
 _FUMBLED = re.compile(
-    r"tool_use_failed|failed_generation|json_validate_failed|(failed to (call|parse)|error parsing) (a )?(function|tool)",
+    r"tool_use_failed|failed_generation|json_validate_failed"
+    r"|(failed to (call|parse)|error parsing) (a )?(function|tool)",
     re.I,
 )
 NO_TOOLS = re.compile(
-    r"support\w* (for )?(tool|function)(?!_choice)|\b(tools?|functions?)( call\w*| use)?\W{0,3}(is |are )?(not |un)supported"
+    r"support\w* (for )?(tool|function)(?!_choice)"
+    r"|\b(tools?|functions?)( call\w*| use)?\W{0,3}(is |are )?(not |un)supported"
     r"|enable-auto-tool-choice|requires --jinja|(unsupported|unknown|unrecognized) (parameter|field)\W{1,4}tools\b",
     re.I,
 )

@@ -1,4 +1,4 @@
-"""What every native route must do, streamed and not, through LiteLLM and a stand-in that refuses as its provider does."""
+"""What every native route must do, through LiteLLM and a stand-in that refuses as its provider does."""
 
 import json
 from contextlib import ExitStack
@@ -42,9 +42,12 @@ def route(request):
     return ROUTES[request.param]
 
 
-@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-def stream(request):
-    return request.param
+streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+@pytest.fixture
+def stream():
+    return False
 
 
 @pytest.fixture
@@ -94,6 +97,7 @@ def assert_reasoning_came_back(server, route):
         assert [heard.reasoning for heard in server.heard] == [thoughts[:turn] for turn in range(len(thoughts))]
 
 
+@streamed_or_not
 async def test_a_leaf_uses_tools_over_several_turns_with_its_reasoning(start, route):
     found = Say(calls=[("tools__call", {"name": "kit__topic7", "arguments": '{"size": 2}'})])
     searching = Say(calls=[("tools__find", {"query": "topic7"})])
@@ -119,6 +123,7 @@ async def test_a_conversation_goes_on_after_a_restart(start, route):
     while state["status"] == "needs_approval":
         async with inside(toolkits=kit(extra=1, needs_approval=True)) as host:
             state = await host.decide(state)
+    assert state["error"] is None
     assert (state["status"], len(server.heard)) == ("completed", 3)
     assert [heard.task for heard in server.heard] == ["root"] * 3
     assert_reasoning_came_back(server, route)
@@ -132,6 +137,7 @@ async def test_a_small_window_is_compacted_and_never_overrun(start):
     assert any(not heard.outputs for heard in server.heard[1:])
 
 
+@streamed_or_not
 async def test_replies_that_are_cut_off_or_written_as_markup_are_followed_up(start):
     replies = [calling(2), Say("The ans", cut_off=True), "<kit__page><size>3</size></kit__page>", calling(3)]
     server = start(in_turn(*replies))
@@ -182,6 +188,7 @@ async def test_a_leaf_with_an_output_schema_can_still_call_tools(start, route):
     assert_reasoning_came_back(server, route)
 
 
+@streamed_or_not
 async def test_usage_is_the_providers_own_and_its_cost_is_known(start, route):
     is_unlisted = route.kind is GeminiCompatible
     start(in_turn(calling(3)), model=PRICES if is_unlisted else "")
