@@ -33,8 +33,10 @@ def _litellm() -> Any:
 
 
 async def close_connections() -> None:
-    if close := getattr(sys.modules.get("litellm"), "close_litellm_async_clients", None):
+    litellm: Any = sys.modules.get("litellm")
+    if close := getattr(litellm, "close_litellm_async_clients", None):
         await close()
+        litellm.in_memory_llm_clients_cache.flush_cache()  # Otherwise a later call is given a closed client.
 
 
 def look_up(name: str) -> Listing:
