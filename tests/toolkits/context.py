@@ -14,6 +14,7 @@ class Context:
     tools: dict = field(default_factory=dict)
     remaining: dict = field(default_factory=lambda: {"max_tokens": 1e6, "max_cost_usd": 5.0, "max_seconds": 600})
     traceparent: str = f"00-{'1' * 32}-{'2' * 16}-01"
+    sources: list = field(default_factory=list)
     handle: object = None
     mask: object = str
     cleanups: list = field(default_factory=list)

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import Any
@@ -20,21 +20,30 @@ from roma_engine.storage.writer import Fenced
 from roma_engine.text.json_replies import violation
 from roma_engine.text.strings import scrub, shorten
 from roma_engine.tools.protocol import Tool, ToolResult, call_key
-from roma_engine.values.tasks import Approval
+from roma_engine.values.tasks import Approval, Source
 
 PREVIEW_CHARACTERS = 8000  # The most of one result that a prompt holds.
 log = logging.getLogger(__name__)
 
 
-async def use_tool(at: Place, name: str, arguments: dict[str, Any] | str, allowed: Mapping[str, Tool]) -> Outcome:
+async def use_tool(
+    at: Place, name: str, arguments: dict[str, Any] | str, allowed: Mapping[str, Tool], sources: Sequence[Source] = ()
+) -> Outcome:
     """Call one of the `allowed` tools. Whatever goes wrong comes back as a result that says so."""
-    return await _ToolCall(at, name, arguments, allowed).make()
+    return await _ToolCall(at, name, arguments, allowed, sources).make()
 
 
 class _ToolCall:
     """The tool may be gone after a resume, so the recorded steps decide first, and the tool's settings second."""
 
-    def __init__(self, at: Place, name: str, arguments: dict[str, Any] | str, allowed: Mapping[str, Tool]) -> None:
+    def __init__(
+        self,
+        at: Place,
+        name: str,
+        arguments: dict[str, Any] | str,
+        allowed: Mapping[str, Tool],
+        sources: Sequence[Source],
+    ) -> None:
         self._at = at
         self._run = at.run
         self._name = name
@@ -42,6 +51,7 @@ class _ToolCall:
         """As the model sent them, which may be text that is no JSON object."""
         self._arguments = arguments if isinstance(arguments, dict) else {}
         self._allowed = allowed
+        self._sources = sources
         self._key = call_key(name, arguments)
 
     @property
@@ -140,7 +150,7 @@ class _ToolCall:
         try:
             with run.clock.limit():
                 others = {name: tool for name, tool in self._allowed.items() if name != self._name}
-                context = _Context(at, step, others, free_slot, await run.budget.used())
+                context = _Context(at, step, others, self._sources, free_slot, await run.budget.used())
                 await run.journal.begin(step, durably=self._tool.effects == "outside")
                 result = await self._call_guarded(context)
         finally:
@@ -177,10 +187,17 @@ class _Context(RunAccess):
     """The whole ToolContext: a running tool may also call the leaf's other tools."""
 
     def __init__(
-        self, at: Place, step: Step, tools: Mapping[str, Tool], free_slot: Callable[[], None], used: Amount
+        self,
+        at: Place,
+        step: Step,
+        tools: Mapping[str, Tool],
+        sources: Sequence[Source],
+        free_slot: Callable[[], None],
+        used: Amount,
     ) -> None:
         super().__init__(at, step, free_slot, used)
         self.tools = tools
+        self.sources = sources
         self._times_called: Counter[str] = Counter()
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
@@ -189,4 +206,4 @@ class _Context(RunAccess):
         self._times_called[key] += 1
         with self._waiting():
             at = self._at / f"call-{key}-{self._times_called[key]}"
-            return await use_tool(at, name, scrub(arguments), self.tools)
+            return await use_tool(at, name, scrub(arguments), self.tools, self.sources)

@@ -195,7 +195,8 @@ class Conversation:
             allowed |= readers(await self._page_bytes())
         if tools and search.FIND in names:
             allowed[search.FIND] = search.finder(tools)
-        outcomes = await use_tools(at, calls, allowed)
+        citable = tuple(self.bibliography.sources) if self.bibliography.citing else ()
+        outcomes = await use_tools(at, calls, allowed, citable)
 
         self.bibliography.key(self.host_sources)
         for outcome in outcomes:

@@ -55,6 +55,10 @@ class ToolContext(Protocol):
         """The leaf's other tools, by the names that `call` takes."""
 
     @property
+    def sources(self) -> Sequence[Source]:
+        """What [1], [2] and so on stand for in this call's arguments. Empty unless a model that cites wrote them."""
+
+    @property
     def remaining(self) -> Mapping[str, float]:
         """What this call may spend on a nested agent: `max_tokens`, `max_cost_usd` and `max_seconds`."""
 

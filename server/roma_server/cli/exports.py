@@ -145,7 +145,8 @@ def _draft(run: Run, workspace: Path, form: str) -> Draft:
 
     marks = cited(body) if is_marked else []
     sources = result.sources[: max(marks)] if marks else result.sources  # Those that are cited come first.
-    return Draft("\n\n".join(parts), workspace, f"report.{form}", sources=sources, is_marked=is_marked, is_final=True)
+    citable = sources if is_marked else []
+    return Draft("\n\n".join(parts), workspace, f"report.{form}", citable=citable, listed=sources, is_final=True)
 
 
 def _markdown_table(name: str, table: Rows, table_count: int) -> str:

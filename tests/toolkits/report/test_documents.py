@@ -154,3 +154,17 @@ def test_without_the_extra_a_pdf_is_refused_with_the_remedy(monkeypatch, tmp_pat
     with pytest.raises(ToolError, match=r"install roma-mcp\[reports\]"):
         write_document(Draft("a", tmp_path, "r.pdf"))
     assert write_document(Draft("a", tmp_path, "r.docx")).content.startswith(b"PK")
+
+
+JAPANESE = "# 仕入先\n\n**「重要」**な契約[^a]は https://example.com/a。次の**文*と*章**と**語**です。\n\n[^a]: 元帳"
+
+
+async def test_japanese_gets_its_bold_its_links_and_its_language(report):
+    await report("document", path="r.html", markdown=JAPANESE)
+    page = html.parse(report.folder / "r.html").getroot()
+    assert "".join(page.xpath("//strong//text()")) == "「重要」文と章語"
+    assert page.xpath("//p/a/@href") == ["https://example.com/a"]
+    assert (page.get("lang"), page.xpath("//h2/text()")) == ("ja", ["参考文献"])
+
+    await report("document", path="r.docx", markdown=JAPANESE)
+    assert 'w:eastAsia="ja-JP"' in docx.Document(report.folder / "r.docx").styles["Normal"].element.xml

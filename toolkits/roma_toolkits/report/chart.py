@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 from roma_engine import ToolError
 from roma_toolkits.report.fonts import missing_glyphs
+from roma_toolkits.report.languages import FONTS, display_width, script_of
 from roma_toolkits.report.output import ACCENT, MUTED, RULE, Output, printable, require_extra
 from roma_toolkits.report.tables import Rows, select
 
@@ -145,7 +146,7 @@ def _set_defaults(encoding: Spec, columns: dict[str, list[Any]], *, is_ordered: 
             axis.setdefault("sort", None)
         if channel == "x" and isinstance(axis.setdefault("axis", {}), dict):
             labels = set(map(str, values))
-            do_fit = len(labels) * max(map(len, labels)) <= _LEVEL_LABEL_CHARACTERS
+            do_fit = len(labels) * max(map(display_width, labels)) <= _LEVEL_LABEL_CHARACTERS
             axis["axis"].setdefault("labelAngle", 0 if do_fit else -40)
 
 
@@ -163,8 +164,10 @@ def _json_value(value: Any, *, is_time: bool) -> Any:
 def _render(spec: Spec) -> str:
     import vl_convert
 
+    # A label is drawn in the first of these fonts that the machine has, so East Asian text needs its own first.
+    fonts = [*FONTS.get(script_of(str(spec)), ()), "sans-serif"]
     try:
-        return vl_convert.vegalite_to_svg(spec, config=_THEME, allowed_base_urls=[])
+        return vl_convert.vegalite_to_svg(spec, config=_THEME | {"font": ", ".join(fonts)}, allowed_base_urls=[])
     except ValueError as error:
         reason = str(error).partition("\n    at ")[0][:_MAX_ERROR_CHARACTERS]
         raise ToolError(f"The spec is not valid Vega-Lite. It needs at least `mark` and `encoding`. {reason}") from None

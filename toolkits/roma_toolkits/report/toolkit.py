@@ -41,10 +41,10 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
     async def document(path: str, markdown: str, context: ToolContext) -> ToolResult:
         """Write Markdown as a .docx, .pdf or .html file, if one is asked for.
 
-        Show a chart with ![caption](chart.png). Links and [^footnotes] become the reference list.
+        Show a chart with ![caption](chart.png). Citation marks, links and [^footnotes] become the reference list.
         """
         file = await _target(context, path, documents.SUFFIXES)
-        draft = documents.Draft(markdown, context.folder, file.name, options.paper)
+        draft = documents.Draft(markdown, context.folder, file.name, options.paper, citable=context.sources)
         return await _save(context, file, await isolated(documents.write_document, draft, seconds=seconds))
 
     async def workbook(path: str, sheets: Sheets, context: ToolContext) -> ToolResult:

@@ -3,7 +3,6 @@
 import io
 import math
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from roma_engine import ToolError
+from roma_toolkits.report.languages import display_width
 from roma_toolkits.report.output import ACCENT, RULE, Output
 from roma_toolkits.report.tables import Rows, select
 
@@ -219,8 +219,4 @@ def _lines(text: str) -> int:
 
 
 def _text_width(text: str) -> int:
-    widths = [0]
-    for line in text[: _WIDEST * _MOST_LINES].splitlines():
-        wide = 0 if line.isascii() else sum(unicodedata.east_asian_width(character) in "WF" for character in line)
-        widths.append(len(line) + wide)
-    return max(widths)
+    return max(map(display_width, text[: _WIDEST * _MOST_LINES].splitlines()), default=0)

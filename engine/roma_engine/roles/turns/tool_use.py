@@ -11,10 +11,12 @@ from roma_engine.runtime.activity import Gate
 from roma_engine.runtime.run import Place
 from roma_engine.text.json_replies import violation
 from roma_engine.tools.protocol import Tool
-from roma_engine.values.tasks import Approval
+from roma_engine.values.tasks import Approval, Source
 
 
-async def use_tools(at: Place, calls: Sequence[Call], allowed: Mapping[str, Tool]) -> list[Outcome]:
+async def use_tools(
+    at: Place, calls: Sequence[Call], allowed: Mapping[str, Tool], sources: Sequence[Source]
+) -> list[Outcome]:
     """Read-only calls that follow one another run together. Any other call runs alone, in its turn.
 
     Every call that needs consent asks for it at once, so that a person can decide on all of them together.
@@ -34,7 +36,7 @@ async def use_tools(at: Place, calls: Sequence[Call], allowed: Mapping[str, Tool
                     await finished[other].wait(at.run.activity)
                 if isinstance(results[other], Failure):
                     return results[other]
-        return await use_tool(place, call.name, call.arguments, allowed)
+        return await use_tool(place, call.name, call.arguments, allowed, sources)
 
     async def branch(index: int) -> None:
         try:

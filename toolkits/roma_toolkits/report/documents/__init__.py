@@ -1,30 +1,17 @@
 """Markdown as a Word, PDF or HTML document. It is read into blocks once, and each form has a writer for them."""
 
-from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
 
-from roma_engine import Source, ToolError
-from roma_toolkits.report.output import Output, Paper
+from roma_engine import ToolError
+from roma_toolkits.report.documents.blocks import Draft
+from roma_toolkits.report.output import Output
+
+__all__ = ["SUFFIXES", "Draft", "write_document"]
 
 _WRITERS = {".docx": "word", ".pdf": "pdf", ".html": "html", ".htm": "html"}  # Each is imported when it is needed.
 SUFFIXES = tuple(_WRITERS)
 MAX_CHARACTERS = 2_000_000
-
-
-class Draft(NamedTuple):
-    markdown: str
-    workspace: Path
-    name: str
-    """The document's path in the workspace. Its suffix says the form."""
-    paper: Paper = "a4"
-    sources: Sequence[Source] = ()
-    """They start the reference list."""
-    is_marked: bool = False
-    """Whether [1] stands for the first of `sources`."""
-    is_final: bool = False
-    """Nobody will mend the text. So an image that cannot be shown is no error: its place is marked instead."""
 
 
 def write_document(draft: Draft) -> Output:
@@ -35,7 +22,7 @@ def write_document(draft: Draft) -> Output:
     if len(draft.markdown) > MAX_CHARACTERS:
         raise ToolError(f"A document can have at most {MAX_CHARACTERS:,} characters. Split it.")
     name = Path(draft.name)
-    document = read_markdown(draft.markdown, draft.workspace, name, draft.sources, is_marked=draft.is_marked)
+    document = read_markdown(draft)
     if document.missing_images and not draft.is_final:
         raise ToolError("\n".join(["Nothing was written.", *document.missing_images]) + ".")
     writer = import_module(f"{__name__}.{_WRITERS[name.suffix.lower()]}")

@@ -1,12 +1,31 @@
-"""A document as the writers take it. All of its text is plain: nothing in it is markup any more."""
+"""A draft in Markdown, and the document that the writers take. Nothing in that document's text is markup any more."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from roma_engine import Source
+from roma_toolkits.report.output import Paper
 
 PAPER_POINTS = {"a4": (595.3, 841.9), "letter": (612.0, 792.0)}
 MARGIN_POINTS = 68.0
 
 Alignment = Literal["left", "center", "right"]
+
+
+class Draft(NamedTuple):
+    markdown: str
+    workspace: Path
+    name: str
+    """The document's path in the workspace. Its suffix says the form."""
+    paper: Paper = "a4"
+    citable: Sequence[Source] = ()
+    """What [1], [2] and so on stand for."""
+    listed: Sequence[Source] = ()
+    """They start the reference list, whether the text cites them or not."""
+    is_final: bool = False
+    """Nobody will mend the text. So an image that cannot be shown is no error: its place is marked instead."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +104,8 @@ Block = Heading | Paragraph | Code | Quote | Listing | Table | Picture | Rule
 @dataclass
 class Document:
     title: str
+    language: str
+    """As `language_of` gives it."""
     blocks: list[Block]
     references: list[list[Span]]
     """The entries that follow the blocks, whose last is then their heading."""

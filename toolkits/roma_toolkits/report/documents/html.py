@@ -39,6 +39,7 @@ figcaption {{ color: #{MUTED}; font-size: .88em }}
 def write(document: Document, paper: Paper) -> Output:
     lines = [
         "<!doctype html>",
+        f'<html lang="{document.language}">',
         '<meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -51,7 +52,7 @@ def write(document: Document, paper: Paper) -> Output:
         numbered = enumerate(document.references, 1)
         entries = [f'<li id="reference{number}">{_spans(spans)}</li>' for number, spans in numbered]
         lines += ['<ol class="references">', *entries, "</ol>"]
-    return Output("\n".join([*lines, "</body>\n"]).encode())
+    return Output("\n".join([*lines, "</body></html>\n"]).encode())
 
 
 def _blocks(content: Sequence[Block]) -> str:

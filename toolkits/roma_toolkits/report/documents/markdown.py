@@ -8,12 +8,9 @@ from typing import cast
 from urllib.parse import unquote
 
 from docx.image.image import Image
-from markdown_it import MarkdownIt
-from markdown_it.rules_inline import StateInline
 from markdown_it.tree import SyntaxTreeNode as Node
-from mdit_py_plugins.footnote import footnote_plugin
 
-from roma_engine import Source, ToolError
+from roma_engine import ToolError
 from roma_toolkits.paths import MAX_FILE_BYTES, PathGuard
 from roma_toolkits.report.documents.blocks import (
     Alignment,
@@ -21,6 +18,7 @@ from roma_toolkits.report.documents.blocks import (
     Code,
     Column,
     Document,
+    Draft,
     Heading,
     Listing,
     Paragraph,
@@ -31,58 +29,35 @@ from roma_toolkits.report.documents.blocks import (
     Table,
     plain,
 )
+from roma_toolkits.report.documents.parser import parse
 from roma_toolkits.report.documents.references import References, address_span, can_be_followed
+from roma_toolkits.report.languages import EAST_ASIAN, display_width, language_of
 from roma_toolkits.report.output import printable
 
-MAX_NESTING = 24  # A list inside a list is two levels.
-
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif")
+_REFERENCES = {"ja": "参考文献", "ko": "참고 문헌", "zh": "参考文献", "": "References"}
 _PICTURE_CHARACTERS = 30  # The room that a picture asks for in a table.
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike"}
 _MARKS = re.compile(r"(?<![A-Za-z0-9_\])])((?:\[[1-9]\d{0,2}\])+)")
-_FIRST_OF_TWO_MARKS = re.compile(r"\[(\d{1,3})\](?=\[\d{1,3}\])")
-_BARE_ADDRESS = re.compile(r"(https?://(?:[^\s<>()\"]|\([^\s<>()]*\))+(?<![.,;:!?'\]]))")
+_BARE_ADDRESS = re.compile(rf"(https?://(?:[^\s<>()\"{EAST_ASIAN}]|\([^\s<>()]*\))+(?<![.,;:!?'\]]))")
+_UNBROKEN = re.compile(rf"[{EAST_ASIAN}]{{1,5}}|[^\s{EAST_ASIAN}]+")  # Those languages break a line almost anywhere.
 _LINE_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 _FIGURE = re.compile(r"[-+−(~≈<>]?[$€£¥]? ?[-−]?\d[\d,.' ]*(%|[kKmMB]|bn|x|×| ?[$€£¥])?\)?|[-–—]|n/a|")
 
 Piece = Span | Picture
 
 
-class _Parser(MarkdownIt):
-    def validateLink(self, url: str) -> bool:
-        """Any address may be cited. `can_be_followed` decides which become links."""
-        return not url.lower().startswith(("javascript:", "vbscript:"))
-
-
-def read_markdown(text: str, workspace: Path, name: Path, sources: Sequence[Source], *, is_marked: bool) -> Document:
-    parser = _Parser("js-default", {"html": False, "maxNesting": MAX_NESTING + 4})
-    parser.use(footnote_plugin, inline=False, move_to_end=False, always_match_refs=True)
-    parser.inline.ruler.before("link", "marks", _adjacent_marks)
-    tokens = parser.parse(text.removeprefix("\ufeff"))
-    if any(token.level > MAX_NESTING for token in tokens):  # Past its own limit, the parser drops text.
-        raise ToolError(f"Lists and quotations are nested over {MAX_NESTING // 2} deep. Flatten them.")
-    return _Reader(PathGuard(workspace), name, sources, is_marked).read(Node(tokens))
-
-
-def _adjacent_marks(state: StateInline, silent: bool) -> bool:
-    """Read each of [1][2] by itself. Given a line `[2]: address`, Markdown would make them one link, and lose one."""
-    mark = _FIRST_OF_TWO_MARKS.match(state.src, state.pos, state.posMax)
-    definition = mark and state.env.get("references", {}).get(mark[1])
-    if not mark or not definition:
-        return False
-    if not silent:
-        state.push("link_open", "a", 1).attrs = {"href": definition["href"], "title": definition["title"]}
-        state.push("link_close", "a", -1)
-    state.pos = mark.end()
-    return True
+def read_markdown(draft: Draft) -> Document:
+    return _Reader(draft).read(parse(draft.markdown))
 
 
 class _Reader:
-    def __init__(self, guard: PathGuard, name: Path, sources: Sequence[Source], is_marked: bool) -> None:
-        self._guard = guard
-        self._name = name
-        self._source_count = len(sources) if is_marked else 0
-        self._references = References(sources)
+    def __init__(self, draft: Draft) -> None:
+        self._guard = PathGuard(draft.workspace)
+        self._name = Path(draft.name)
+        self._language = language_of(draft.markdown)
+        self._citable = draft.citable
+        self._references = References(draft.listed)
         self._footnotes: dict[str, list[Span]] = {}
         self._unknown_marks: dict[str, None] = {}
         self._missing_images: list[str] = []
@@ -94,7 +69,9 @@ class _Reader:
             if node.type == "footnote_reference":
                 self._footnotes[node.meta["label"]] = self._footnote(node)
         # With its own numbered list, a document needs no second one made of that list's links.
-        has_own_list = not self._source_count and _has_own_list(root)
+        has_own_list = not self._references.entries and _has_own_list(root)
+        if has_own_list:
+            self._citable = ()
         self._gathers_links = not has_own_list
         blocks = self._blocks(root)
         for spans in self._footnotes.values():  # One that nothing cites is still the author's text.
@@ -102,9 +79,10 @@ class _Reader:
 
         title = _promote_title(blocks) or self._name.stem
         if self._references.entries and not (blocks and isinstance(blocks[-1], Heading) and blocks[-1].level):
-            blocks.append(Heading(1, [Span("References")]))
+            blocks.append(Heading(1, [Span(_REFERENCES[self._language])]))
         unknown = [mark for mark in self._unknown_marks if "^" in mark or not has_own_list]
-        return Document(printable(title), blocks, self._references.entries, unknown, self._missing_images)
+        entries = self._references.entries
+        return Document(printable(title), self._language, blocks, entries, unknown, self._missing_images)
 
     def _blocks(self, parent: Node) -> list[Block]:
         return [block for node in parent.children for block in self._block(node)]
@@ -196,8 +174,9 @@ class _Reader:
                 spans += _linked(part, style)
                 continue
             for number in map(int, re.findall(r"\d+", part)):
-                if number <= self._source_count:
-                    spans.append(_mark(number))
+                if number <= len(self._citable):
+                    source = self._citable[number - 1]
+                    spans.append(_mark(self._references.add_address(source.title, source.uri)))
                 else:
                     self._unknown_marks[f"[{number}]"] = None
                     spans.append(replace(style, text=f"[{number}]"))
@@ -307,8 +286,9 @@ def _column(cells: list[list[Block]], alignment: str) -> Column:
         has_figures = any(texts[1:]) and all(_FIGURE.fullmatch(text) for text in texts[1:])
         alignment = "right" if has_figures else "left"
     everything = "\n".join(texts)
-    longest_word = max(map(len, everything.split()), default=0)
-    return Column(cast(Alignment, alignment), longest_word, max(map(len, everything.split("\n"))))
+    words = _UNBROKEN.findall(everything)
+    longest_word = max(map(display_width, words), default=0)
+    return Column(cast(Alignment, alignment), longest_word, max(map(display_width, everything.split("\n"))))
 
 
 def _promote_title(blocks: list[Block]) -> str:

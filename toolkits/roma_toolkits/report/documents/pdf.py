@@ -11,9 +11,11 @@ from roma_toolkits.report.documents import blocks
 from roma_toolkits.report.documents.blocks import MARGIN_POINTS, PAPER_POINTS, Block, Document
 from roma_toolkits.report.documents.layout import CELL_PADDING, lay_out_table, picture_width
 from roma_toolkits.report.fonts import missing_glyphs
+from roma_toolkits.report.languages import FONTS
 from roma_toolkits.report.output import ACCENT, LINK, MUTED, RULE, TINT, Output, Paper, require_extra
 
 _TEMPLATE = Path(__file__).with_name("template.typ")
+_LATIN_FONTS = ("Calibri", "Carlito", "Helvetica", "Arial", "Liberation Sans", "Libertinus Serif")
 _INDENT = 20  # About what a list or a quotation takes from the width, in points.
 
 
@@ -25,6 +27,8 @@ def write(document: Document, paper: Paper) -> Output:
     with TemporaryDirectory(prefix="roma-pdf-") as folder:  # Typst can read this folder and no other.
         data = {
             "title": document.title,
+            "language": document.language or "en",
+            "fonts": [*_LATIN_FONTS, *FONTS.get(document.language, ())],
             "page": {"width": width, "height": height, "margin": MARGIN_POINTS, "cell_padding": CELL_PADDING},
             "colours": {"accent": ACCENT, "muted": MUTED, "link": LINK, "rule": RULE, "tint": TINT},
             "blocks": _Encoder(Path(folder)).encode(document.blocks, width - 2 * MARGIN_POINTS),

@@ -11,7 +11,7 @@
   margin: data.page.margin * 1pt,
   footer: context align(right, text(9pt, colour("muted"), counter(page).display("1 / 1", both: true))),
 )
-#set text(font: ("Calibri", "Carlito", "Helvetica", "Arial", "Liberation Sans", "Libertinus Serif"), size: 11pt)
+#set text(font: data.fonts, lang: data.language, size: 11pt)
 #set par(leading: 0.68em, spacing: 1.25em)
 #set list(indent: 4pt, body-indent: 9pt, spacing: 0.85em, marker: ("•", "–", "·"))
 #set enum(indent: 2pt, body-indent: 7pt, spacing: 0.85em)
@@ -24,7 +24,8 @@
 
 // A word that is longer than its line may break anywhere. Otherwise it would run over its neighbour, or off the page.
 #let breaking-after(characters, body) = {
-  show regex("\\S{" + str(characters + 1) + ",}"): word => word.text.clusters().map(box).join()
+  // Japanese and Chinese have no spaces, and their own rules for where a line may break.
+  show regex("[^\\s\\u{2e80}-\\u{9fff}\\u{ff00}-\\u{ffef}]{" + str(characters + 1) + ",}"): word => word.text.clusters().map(box).join()
   body
 }
 

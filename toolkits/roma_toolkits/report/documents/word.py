@@ -14,7 +14,7 @@ from docx.shared import Pt
 from roma_toolkits.report.documents import blocks
 from roma_toolkits.report.documents.blocks import MARGIN_POINTS, PAPER_POINTS, Block, Document, Span
 from roma_toolkits.report.documents.layout import lay_out_table, picture_width
-from roma_toolkits.report.documents.word_styles import INDENT, add_numbering, element, set_styles
+from roma_toolkits.report.documents.word_styles import INDENT, add_numbering, element, set_language, set_styles
 from roma_toolkits.report.output import Output, Paper
 
 _ALIGNMENTS = {"left": None, "center": WD_ALIGN_PARAGRAPH.CENTER, "right": WD_ALIGN_PARAGRAPH.RIGHT}
@@ -35,7 +35,7 @@ class _Frame(NamedTuple):
 
 
 def write(document: Document, paper: Paper) -> Output:
-    writer = _Writer(document.title, paper)
+    writer = _Writer(document.title, document.language, paper)
     writer.add_blocks(document.blocks, writer.body)
     writer.add_references(document.references)
     file = io.BytesIO()
@@ -44,11 +44,13 @@ def write(document: Document, paper: Paper) -> Output:
 
 
 class _Writer:
-    def __init__(self, title: str, paper: Paper) -> None:
+    def __init__(self, title: str, language: str, paper: Paper) -> None:
         self.file: Any = docx.Document()
         width, height = PAPER_POINTS[paper]
         self.body = _Frame(self.file, width - 2 * MARGIN_POINTS)
         set_styles(self.file)
+        if language:
+            set_language(self.file, language)
 
         properties = self.file.core_properties
         properties.title = title[:_MAX_PROPERTY_CHARACTERS]

@@ -6,10 +6,12 @@ from docx.oxml import OxmlElement, parse_xml
 from docx.oxml.ns import nsdecls, qn
 
 from roma_toolkits.report.documents.layout import CELL_PADDING
+from roma_toolkits.report.languages import FONTS
 from roma_toolkits.report.output import ACCENT, LINK, MUTED, RULE, TINT
 
 INDENT = 20  # In points.
 _TWIPS = 20  # In a point. Spacing is in twips, and the size of type in half points.
+_LOCALES = {"ja": "ja-JP", "ko": "ko-KR", "zh": "zh-CN"}
 _BULLETS = "•–·"
 _MONOSPACE = '<w:rFonts w:ascii="Consolas" w:hAnsi="Consolas"/>'
 _SHADED = f'<w:shd w:val="clear" w:color="auto" w:fill="{TINT}"/>'
@@ -85,6 +87,13 @@ def set_styles(file: Any) -> None:
     _set_style(file, "table", "Report Table", _TABLE_STYLE)
     for setting in file.settings.element.xpath("//w:compatSetting[@w:name='compatibilityMode']"):
         setting.set(qn("w:val"), "15")  # Otherwise Word opens the file in its compatibility mode.
+
+
+def set_language(file: Any, language: str) -> None:
+    """Word chooses the font and the line breaks of East Asian text by this."""
+    properties = file.styles.element.get_by_id("Normal").rPr
+    properties.rFonts.set(qn("w:eastAsia"), FONTS[language][0])
+    properties.append(element("lang", eastAsia=_LOCALES[language]))
 
 
 def _set_style(file: Any, kind: str, name: str, properties: str) -> None:
