@@ -1,4 +1,7 @@
-"""JSON Schema in the small dialect that every provider and host accepts."""
+"""JSON Schema in the small dialect that every host accepts, for this server's own tools.
+
+It loses what the dialect cannot say. Schemas that others wrote go through tool_schemas.py instead.
+"""
 
 import json
 from typing import Any
