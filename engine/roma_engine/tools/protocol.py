@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Literal, Protocol, get_args, get_type_hints
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError, create_model
@@ -176,6 +177,9 @@ class ToolkitConfig:
 class Toolkit:
     """A named group of tools, shared by every run in the process."""
 
+    dropped: Mapping[str, str] = MappingProxyType({})
+    """The tools that `tools` left out, each with the reason."""
+
     def __init__(self, name: str, description: str, tools: Iterable[Tool] = (), *, secrets: Iterable[str] = ()) -> None:
         self.name = name
         self.description = description
@@ -186,6 +190,11 @@ class Toolkit:
     async def tools(self) -> Sequence[Tool]:
         """The tools, or a ToolError that says why the toolkit is unusable and how to mend it."""
         return self._tools
+
+    @property
+    def revision(self) -> int:
+        """A toolkit whose tools can change counts the changes here. A run then asks for `tools` again."""
+        return 0
 
     async def abandon(self, handle: JsonValue) -> None:
         """Stop the work behind a saved handle, because its run was cancelled."""

@@ -10,7 +10,7 @@ from roma_engine.tools.protocol import Tool, ToolResult
 
 FIND = "tools__find"
 TOOLS_FOUND = 8
-LONGEST_QUERY = 2000
+LONGEST_TEXT = 2000  # Of a query or a description, only this many characters count.
 NAME_WEIGHT = 3  # A word of a tool's name counts this many times as much as one of its description.
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W_]+")
 
@@ -27,7 +27,7 @@ def finder(tools: Mapping[str, Tool]) -> Tool:
 
 def rank(tools: Mapping[str, Tool], query: str, limit: int) -> list[str]:
     """The tools that share the rarest words with the query, best first."""
-    wanted = _words(query[:LONGEST_QUERY])
+    wanted = _words(query[:LONGEST_TEXT])
     matches = {name: _weighted_matches(name, tool, wanted) for name, tool in tools.items()}
     tools_with_word = Counter(word for weights in matches.values() for word in weights)
     rarity = {word: math.log(1 + len(tools) / times) for word, times in tools_with_word.items()}
@@ -40,7 +40,7 @@ def rank(tools: Mapping[str, Tool], query: str, limit: int) -> list[str]:
 
 
 def _weighted_matches(name: str, tool: Tool, wanted: set[str]) -> dict[str, int]:
-    in_description = dict.fromkeys(_words(tool.description) & wanted, 1)
+    in_description = dict.fromkeys(_words(tool.description[:LONGEST_TEXT]) & wanted, 1)
     return in_description | dict.fromkeys(_words(name) & wanted, NAME_WEIGHT)
 
 

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from hashlib import sha256
+from typing import Any
 
 import anyio
 
 from roma_engine.errors import ToolError, unknown
 from roma_engine.models.protocol import ToolSpec, signature
-from roma_engine.text.schemas import simplify
 from roma_engine.text.strings import defuse, shorten
+from roma_engine.text.tool_schemas import expand_parameters
 from roma_engine.tools import search
 from roma_engine.tools.protocol import Tool, Toolkit
 from roma_engine.values.tasks import Kind
@@ -36,7 +37,10 @@ def _safe_prefix(toolkit: str) -> str:
 
 
 class Toolbox:
-    """An executor is the name of a toolkit, or of one tool."""
+    """An executor is the name of a toolkit, or of one tool.
+
+    When a toolkit's tools change, later selections see that. A selection already made keeps its tools and their specs.
+    """
 
     def __init__(self, toolkits: Mapping[str, Toolkit]) -> None:
         self.toolkits = toolkits
@@ -44,7 +48,9 @@ class Toolbox:
         """Why each unusable toolkit is so."""
         self._tools: dict[str, dict[str, Tool]] = {}
         """By toolkit, and then by qualified name."""
-        self._specs: dict[str, ToolSpec] = {}
+        self._revisions: dict[str, int] = {}
+        """Of each toolkit, when its tools were read."""
+        self._specs: dict[tuple[str, str, str], ToolSpec] = {}
 
     def owners(self, executor: str) -> list[str]:
         """The toolkits that an executor's name may belong to."""
@@ -80,21 +86,30 @@ class Toolbox:
         return selected
 
     def outage(self, executor: str) -> str | None:
+        """Why an executor that exists cannot be used."""
         for name in self.owners(executor):
             if name in self.problems:
                 return f"{name} is unavailable: {self.problems[name]}"
+            for tool, reason in self.toolkits[name].dropped.items():
+                if executor in (qualify(name, tool), f"{name}__{tool}"):
+                    return f"{executor} is unavailable: {reason}"
         return None
 
     def complaint(self, executor: str) -> str:
         """Why `find` found nothing."""
         known = [*self.toolkits, *(name for tools in self._tools.values() for name in tools)]
+        if executor in self.toolkits and self.toolkits[executor].dropped and executor not in self.problems:
+            reasons = " ".join(f"{tool}: {reason}" for tool, reason in self.toolkits[executor].dropped.items())
+            return shorten(f"{executor} has no usable tool. {reasons}", LONGEST_DESCRIPTION)
         return self.outage(executor) or unknown("executor", executor, known)
 
     def spec(self, name: str, tool: Tool) -> ToolSpec:
-        if name not in self._specs:
+        key = (name, tool.description, repr(tool.parameters))
+        if key not in self._specs:
             description = defuse(shorten(tool.description, LONGEST_DESCRIPTION))
-            self._specs[name] = ToolSpec(name=name, description=description, parameters=simplify(tool.parameters))
-        return self._specs[name]
+            parameters = expand_parameters(_without_null_defaults(tool.parameters))
+            self._specs[key] = ToolSpec(name=name, description=description, parameters=parameters)
+        return self._specs[key]
 
     async def catalogue(self, executors: Sequence[str], goal: str) -> str:
         """A line a toolkit, for the planner."""
@@ -125,14 +140,33 @@ class Toolbox:
         return f"{whole_names} ({len(tools)} in all)"
 
     async def _load(self, names: Collection[str]) -> None:
-        async def load(name: str) -> None:
-            try:
-                self._tools[name] = {qualify(name, tool.name): tool for tool in await self.toolkits[name].tools()}
-                self.problems.pop(name, None)
-            except ToolError as error:
-                self.problems[name] = str(error)
-
-        if missing := [name for name in names if name not in self._tools]:
+        stale = [name for name in names if self._revisions.get(name) != self.toolkits[name].revision]
+        if stale:
             async with anyio.create_task_group() as tasks:
-                for name in missing:
-                    tasks.start_soon(load, name)
+                for name in stale:
+                    tasks.start_soon(self._read, name)
+
+    async def _read(self, name: str) -> None:
+        toolkit = self.toolkits[name]
+        revision = toolkit.revision  # Taken first, so that a change during the reading is not missed.
+        try:
+            self._tools[name] = {qualify(name, tool.name): tool for tool in await toolkit.tools()}
+        except ToolError as error:
+            if name not in self._tools:
+                self.problems[name] = str(error)
+                return
+            # The tools that it had stay on offer, and a call to one says what is wrong.
+        self._revisions[name] = revision
+        self.problems.pop(name, None)
+
+
+def _without_null_defaults(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Show a Python function's `x: int | None = None` as a plain optional integer, which every provider takes."""
+    if not isinstance(parameters.get("properties"), dict):
+        return parameters
+    properties = dict(parameters["properties"])
+    for name, schema in properties.items():
+        match schema:
+            case {"default": None, "anyOf": [*choices, {"type": "null"}]}:
+                properties[name] = {**schema, "anyOf": choices}
+    return {**parameters, "properties": properties}

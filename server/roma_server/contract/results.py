@@ -164,6 +164,7 @@ class Executor(Output):
     health: str
     tools: list[str]
     tool_count: int = 0
+    dropped: list[str] = []
     description: str = ""
 
 

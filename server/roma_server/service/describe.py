@@ -79,6 +79,9 @@ async def _probe(toolkit: Toolkit, executor: Executor, secrets: Sequence[str]) -
         executor.health = "ok"
         executor.tool_count = len(tools)
         executor.tools = [qualify(toolkit.name, tool.name) for tool in tools]
+        dropped = [f"{name}: {reason}" for name, reason in toolkit.dropped.items()]
+        if dropped:
+            executor.dropped = [shorten(line, 300) for line in scrub(dropped, [*secrets, *toolkit.secrets])]
     executor.description = shorten(toolkit.description, 200)
 
 
@@ -91,7 +94,8 @@ def _cut_to_fit(description: Description) -> None:
             del description.recipes[name]
             description.omitted += 1
     while description.executors and size(description.as_json()) > _ROOM:
-        longest: list[Any] = max((executor.tools for executor in description.executors), key=len)
+        lists = [names for executor in description.executors for names in (executor.tools, executor.dropped)]
+        longest: list[Any] = max(lists, key=len)
         if not longest:
             longest = description.executors
         kept = len(longest) // 2

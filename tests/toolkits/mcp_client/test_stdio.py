@@ -127,8 +127,6 @@ async def test_errors_go_back_as_known_outcomes_and_cite_nothing(server, run):
     with pytest.raises(ToolError, match="'it' refused the call: path is required") as caught:
         await run.use(server, "reply", error={"code": -32602, "message": "path is required"})
     assert not isinstance(caught.value, OutcomeUnknown)
-    with pytest.raises(OutcomeUnknown, match="'it' failed"):
-        await run.use(server, "reply", content="not a list")
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from roma_engine import RomaError, Strict
 from roma_engine.support.variables import ANY_NAMES, UnsetVariable, Variables
+from roma_engine.text.strings import mask
 from roma_toolkits.formats import jsonc
 
 FILE = "mcp.json"
@@ -111,7 +112,8 @@ class Entry:
         return named or bool(urlsplit(self.launch.url).username)
 
     def redact(self, text: str) -> str:
-        for secret in self.secrets:
+        text = mask(self.secrets, text)
+        for secret in self.secrets:  # Also those that are too short for `mask`.
             text = text.replace(secret, "[secret]")
         return text
 

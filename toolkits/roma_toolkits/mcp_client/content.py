@@ -7,7 +7,7 @@ import mimetypes
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from mcp import types
@@ -18,6 +18,7 @@ from roma_engine.support.json_values import scalars, unescape
 MAX_ADDRESSES = 20  # A page's every link is not evidence, and would drown the sources that are.
 MAX_MATCHES = 10 * MAX_ADDRESSES  # How far to look for that many different ones.
 MAX_VALUES_COMPARED = 50
+MAX_DEPTH = 100  # Data that nests deeper cannot be stored as a value, and is passed on as text only.
 
 # Parentheses belong to an address only in pairs, as in Wikipedia's.
 _ADDRESS = re.compile(r"https?://(?:[^\s<>\"'`\\()\[\]{}|]|\([^\s()<>\"]{0,200}\)){1,2000}")
@@ -58,8 +59,20 @@ async def convert(
         is_repeated = bool(parts) and _repeats(result.text, data)
         if not is_repeated:
             result.text = "\n".join([*parts, json.dumps(data, ensure_ascii=False)])
+    if is_too_deep(result.data):
+        result.data = None
     result.sources = [] if is_error else _sources(result.sources, result.text)
     return result
+
+
+def is_too_deep(data: Any) -> bool:
+    level = [data]
+    for _ in range(MAX_DEPTH):
+        containers = [
+            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
+        ]
+        level = list(chain.from_iterable(containers))
+    return bool(level)
 
 
 def _sources(resources: list[Source], text: str) -> list[Source]:

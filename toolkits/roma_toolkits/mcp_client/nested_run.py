@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,6 +15,8 @@ from roma_engine import Approval, Gap, Source, ToolContext, ToolError, ToolResul
 from roma_engine.errors import first_cause
 from roma_toolkits.mcp_client.content import folder_of
 from roma_toolkits.mcp_client.session.connection import Connection
+from roma_toolkits.mcp_client.session.listing import ListedTool
+from roma_toolkits.mcp_client.session.results import structured_content
 
 STARTERS = ("solve", "plan", "rerun")
 RESERVED = ("approve", "respond", "cancel")
@@ -57,9 +59,9 @@ class _Refused(ToolError):
     """The inner server answered with a tool error."""
 
 
-def is_roma(tools: Sequence[types.Tool]) -> bool:
+def is_roma(tools: Iterable[ListedTool]) -> bool:
     """Whether these are the tools of a roma-mcp."""
-    arguments = {tool.name: tool.input_schema.get("properties") or {} for tool in tools}
+    arguments = {tool.name: tool.parameters["properties"] for tool in tools}
     return all("run_id" in arguments.get(name, ()) for name in ("solve", *RESERVED))
 
 
@@ -205,7 +207,7 @@ class InnerRun:
             text = "\n".join(block.text for block in reply.content if isinstance(block, types.TextContent))
             raise _Refused(f"{self._server!r} said: {text}")
         try:
-            return _State.model_validate(reply.structured_content)
+            return _State.model_validate(structured_content(reply))
         except ValidationError:
             raise ToolError(f"{self._server!r} has the tools of roma-mcp, but {tool} gave no run's result.") from None
 

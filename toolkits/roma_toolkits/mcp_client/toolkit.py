@@ -14,13 +14,17 @@ from mcp.shared.exceptions import MCPError
 from pydantic import JsonValue
 
 from roma_engine import Tool, ToolContext, ToolError, Toolkit, ToolResult
+from roma_engine.text.json_replies import violation
+from roma_engine.text.strings import scrub
 from roma_toolkits.mcp_client import nested_run
 from roma_toolkits.mcp_client.config import Entry, Policy
-from roma_toolkits.mcp_client.content import convert
+from roma_toolkits.mcp_client.content import convert, is_too_deep
 from roma_toolkits.mcp_client.session.connection import Connection
-from roma_toolkits.mcp_client.session.link import pages
+from roma_toolkits.mcp_client.session.listing import ListedTool, Listing, pages
+from roma_toolkits.mcp_client.session.results import structured_content
 
 MAX_NAMES_SHOWN = 30
+MAX_CHECKED_CHARACTERS = 100_000  # Checking a longer result against its schema would hold up other runs.
 
 
 class Server(Toolkit):
@@ -30,7 +34,7 @@ class Server(Toolkit):
         self.entry = entry
         self._connection = Connection(entry, tasks)
         self._slots = anyio.Semaphore(entry.policy.max_concurrency)
-        self._listed: list[types.Tool] | None = None
+        self._listed: Listing | None = None
         self._retired = False
         self._users = 0
         """The requests in flight, and the runs that have called this server and are still being worked on."""
@@ -40,10 +44,19 @@ class Server(Toolkit):
             return self._tools  # A list is not worth starting the process again.
         with self._in_use():
             link = await self._connection.open()
-        if link.tools is not self._listed:
-            self._tools = self._offer(link.tools, link.offers_resources)
-            self._listed = link.tools
+        if link.listing is not self._listed:
+            self._tools = self._offer(link.listing, link.offers_resources)
+            self._listed = link.listing
+            self.dropped = {
+                name: self.entry.redact(reason)
+                for name, reason in link.listing.dropped.items()
+                if not _is_excluded(name, self.entry.policy)
+            }
         return self._tools
+
+    @property
+    def revision(self) -> int:
+        return self._connection.changes
 
     async def abandon(self, handle: JsonValue) -> None:
         with self._in_use():
@@ -71,16 +84,29 @@ class Server(Toolkit):
             )
         return await convert(self.name, reply.contents, context)
 
-    async def _call(self, name: str, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
+    async def _call(self, tool: ListedTool, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
         async with self._turn(context):
             reply = await self._connection.request(
-                lambda client: client.call_tool(name, arguments, meta=nested_run.meta(context)), context
+                lambda client: client.call_tool(tool.name, arguments, meta=nested_run.meta(context)), context
             )
-        return await convert(self.name, reply.content, context, reply.structured_content, reply.is_error)
+        data = structured_content(reply)
+        result = await convert(self.name, reply.content, context, data, reply.is_error)
+        if tool.output_schema and not reply.is_error:
+            result.text += self._misfit(data, tool.output_schema, len(result.text))
+        return result
 
-    async def _run_nested(self, name: str, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
+    def _misfit(self, data: Any, schema: dict[str, Any], length: int) -> str:
+        """A warning if a result breaks the tool's own schema. It is still the only record of what the call did."""
+        if data is None:
+            return "\n[The tool promises structured content, but sent none.]"
+        if length > MAX_CHECKED_CHARACTERS or is_too_deep(data):
+            return ""
+        problem = violation(scrub(data, self.secrets), schema)
+        return f"\n[This result breaks the tool's own output schema {problem}]" if problem else ""
+
+    async def _run_nested(self, tool: ListedTool, arguments: dict[str, Any], context: ToolContext) -> ToolResult:
         async with self._turn(context):
-            return await nested_run.InnerRun(self._connection, context).complete(name, arguments)
+            return await nested_run.InnerRun(self._connection, context).complete(tool.name, arguments)
 
     @asynccontextmanager
     async def _turn(self, context: ToolContext) -> AsyncIterator[None]:
@@ -119,9 +145,9 @@ class Server(Toolkit):
         if self._retired and not self._users:
             self._connection.disconnect()
 
-    def _offer(self, listed: list[types.Tool], offers_resources: bool) -> list[Tool]:
+    def _offer(self, listing: Listing, offers_resources: bool) -> list[Tool]:
         """The tools that leaves may use."""
-        tools = self._own_tools(listed)
+        tools = self._own_tools(list(listing.tools.values()))
         if offers_resources:
             tools += self._resource_tools(taken={tool.name for tool in tools})
         policy = self.entry.policy
@@ -134,17 +160,17 @@ class Server(Toolkit):
             for tool in allowed
         ]
 
-    def _own_tools(self, listed: list[types.Tool]) -> list[Tool]:
+    def _own_tools(self, listed: list[ListedTool]) -> list[Tool]:
         is_roma = nested_run.is_roma(listed)
         tools = []
         for tool in listed:
             if is_roma and tool.name in nested_run.RESERVED:
                 continue
             starts_run = is_roma and tool.name in nested_run.STARTERS
-            call = partial(self._run_nested if starts_run else self._call, tool.name)
-            description = tool.description or tool.title or ""
-            read_only = tool.annotations and tool.annotations.read_only_hint
-            tools.append(Tool(tool.name, description, tool.input_schema, call, "none" if read_only else "outside"))
+            call = partial(self._run_nested if starts_run else self._call, tool)
+            tools.append(
+                Tool(tool.name, tool.description, tool.parameters, call, "none" if tool.read_only else "outside")
+            )
         return tools
 
     def _resource_tools(self, taken: set[str]) -> Iterator[Tool]:
@@ -154,8 +180,11 @@ class Server(Toolkit):
 
 def _is_allowed(tool: Tool, policy: Policy) -> bool:
     included = any(fnmatchcase(tool.name, pattern) for pattern in policy.include)
-    excluded = any(fnmatchcase(tool.name, pattern) for pattern in policy.exclude)
-    return included and not excluded
+    return included and not _is_excluded(tool.name, policy)
+
+
+def _is_excluded(name: str, policy: Policy) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in policy.exclude)
 
 
 def _needs_approval(tool: Tool, policy: Policy) -> bool:
@@ -166,12 +195,18 @@ def _needs_approval(tool: Tool, policy: Policy) -> bool:
 
 async def _resource_lines(client: Client) -> list[str]:
     lines = []
-    for page in await pages(client.list_resources):
+    found, fault = await pages(client.list_resources)
+    for page in found:
         lines += [_resource_line(resource.uri, resource) for resource in page.resources]
+    if fault:
+        lines.append(f"[{fault}]")
     with suppress(MCPError):  # Templates are optional.
-        for templates in await pages(client.list_resource_templates):
+        template_pages, fault = await pages(client.list_resource_templates)
+        for templates in template_pages:
             lines += [_resource_line(template.uri_template, template) for template in templates.resource_templates]
-    return lines
+        if fault:
+            lines.append(f"[{fault}]")
+    return list(dict.fromkeys(lines))
 
 
 def _resource_line(uri: str, resource: types.Resource | types.ResourceTemplate) -> str:

@@ -189,4 +189,5 @@ async def _built_toolkit(wiring: Wiring, current: Settings, name: str) -> str:
 
 async def _toolkit(toolkit: Toolkit) -> str:
     tools = await toolkit.tools()
-    return f"{counted(len(tools), 'tool')}."
+    dropped = [f"Left out {name!r}: {reason}" for name, reason in toolkit.dropped.items()]
+    return " ".join([f"{counted(len(tools), 'tool')}.", *dropped])

@@ -18,6 +18,7 @@ from roma_toolkits.mcp_client.session.link import CLOSE_SECONDS, Link, unreachab
 from roma_toolkits.mcp_client.session.questions import Call, current_call
 
 CHECK_SECONDS = 5  # For a server to show, by listing its tools, that it has not hung.
+_REPLY_MEDIA_TYPES = ("application/json", "text/event-stream")
 
 Reply = TypeVar("Reply")
 
@@ -34,6 +35,8 @@ class Connection:
         self._link: Link | None = None
         self._lock = anyio.Lock()
         self._closed = False
+        self.changes = 0
+        """How often the server's tools may have changed."""
 
     async def open(self) -> Link:
         """A live link, or a ToolError that says why there is none."""
@@ -46,7 +49,7 @@ class Connection:
             if self._closed:
                 raise ToolError(f"{self._subject} was closed, because roma-mcp is stopping.")
             if link is None or (link.ended.is_set() and anyio.current_time() >= link.retry_at):
-                link = Link(self.entry)
+                link = Link(self.entry, self._count_change)
                 self._link = link
                 # The link outlives this caller, so it must not inherit its context.
                 contextvars.Context().run(self._tasks.start_soon, link.run)
@@ -75,6 +78,9 @@ class Connection:
             self._link.end()
             with anyio.move_on_after(3 * CLOSE_SECONDS, shield=True):
                 await self._link.closed.wait()
+
+    def _count_change(self) -> None:
+        self.changes += 1
 
     async def _check(self, link: Link) -> None:
         """List the tools again, and end a suspect link whose server does not answer."""
@@ -113,7 +119,7 @@ class Connection:
         if _is_lost_session(error, call.status) or (unreachable(error) and not call.status):
             link.end()
             return _NotDelivered(fault)
-        if 400 <= call.status < 500 and (link.transport == "sse" or "returned an error response" in str(error)):
+        if 400 <= call.status < 500 and (link.transport == "sse" or _has_no_reason(error)):
             return ToolError(fault)
         if isinstance(error, ConnectionClosedError):
             if link.transport == "sse":
@@ -126,7 +132,7 @@ class Connection:
             )
         if isinstance(error, OAuthError) or call.status in (401, 403):
             return ToolError(fault)
-        if not isinstance(error, MCPError) or call.status >= 500 or _is_unreadable_reply(error):
+        if not isinstance(error, MCPError) or call.status >= 500 or _is_unreadable_reply(error, link, call):
             return OutcomeUnknown(fault)
         refusal = f"{self._subject} refused the call: {error.message}"
         if error.code == types.URL_ELICITATION_REQUIRED:
@@ -151,8 +157,16 @@ def _is_lost_session(error: BaseException, status: int) -> bool:
     return isinstance(error, SessionNotFoundError) or (status == 400 and "session" in str(error).lower())
 
 
-def _is_unreadable_reply(error: MCPError) -> bool:
+def _has_no_reason(error: BaseException) -> bool:
+    """The SDK gives this code to an HTTP error whose body is no JSON-RPC error."""
+    return isinstance(error, MCPError) and error.code == types.INTERNAL_ERROR
+
+
+def _is_unreadable_reply(error: MCPError, link: Link, call: Call) -> bool:
     """Whether the SDK raised this because the server took the request, but its reply broke off or made no sense."""
+    # The SDK has no type for a stream that it could not read, and servers use the same code for their own errors.
     if error.code == types.CONNECTION_CLOSED and error.message.startswith("SSE stream"):
         return True
-    return error.code == types.PARSE_ERROR or error.message.startswith("Unexpected content type")
+    if link.transport == "http" and call.status == 200 and not call.media_type.startswith(_REPLY_MEDIA_TYPES):
+        return True
+    return error.code == types.PARSE_ERROR

@@ -4,23 +4,28 @@ import os
 import re
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from importlib.metadata import version
-from typing import Any, Self, TextIO, TypeVar
+from itertools import chain, repeat
+from typing import Any, TextIO
 
 import anyio
 import httpx2
 from mcp import Client, types
-from mcp.client.oauth import AuthorizationRequiredError
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
+from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from pydantic import ValidationError
 
 from roma_engine import ToolError
-from roma_engine.errors import first_cause
+from roma_engine.errors import explain, first_cause
 from roma_toolkits.mcp_client.config import Entry
+from roma_toolkits.mcp_client.session import listing, results
+from roma_toolkits.mcp_client.session.frames import Frames, MalformedReply
 from roma_toolkits.mcp_client.session.questions import Call, answer, current_call
 from roma_toolkits.mcp_client.session.transports import Route, open_streams, routes
 
-MAX_PAGES = 1000
 CLOSE_SECONDS = 5
 LOG_BYTES = 1_000_000  # A server's error output is emptied when it has grown past this.
 LOG_CHECK_SECONDS = 10
@@ -29,24 +34,11 @@ ERROR_CHARACTERS = 500
 BACKOFF_FACTOR = 4  # After a failed start, the next is put off this many times as long as that one took.
 DRAIN_SECONDS = 1
 DRAIN_POLL_SECONDS = 0.02
+SUBSCRIBE_SECONDS = 2  # How long the first listing waits for the subscription to changes.
+RESUBSCRIBE_SECONDS = (0.1, 1, 5, 30)  # The pauses after a subscription ends. The last one repeats.
 WRONG_TRANSPORT = (400, 404, 405, 406)  # What a server answers when it speaks the other HTTP transport.
 
 _TERMINAL_CODES = re.compile(r"\x1b\[[\d;]*\w|[\x00-\x1f\x7f]")
-
-Page = TypeVar("Page", bound=types.PaginatedResult)
-
-
-async def pages(fetch: Callable[..., Awaitable[Page]]) -> list[Page]:
-    """Every page of a list. A cursor that comes twice ends it."""
-    found = [await fetch()]
-    seen = set()
-    while len(found) < MAX_PAGES:
-        cursor = found[-1].next_cursor
-        if not cursor or cursor in seen:
-            break
-        seen.add(cursor)
-        found.append(await fetch(cursor=cursor))
-    return found
 
 
 def unreachable(error: BaseException) -> str:
@@ -62,8 +54,11 @@ class Link:
 
     client: Client
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, on_change: Callable[[], None]) -> None:
+        """`on_change` is called when the server's tools may have changed."""
         self.entry = entry
+        self._on_change = on_change
+        self._frames = Frames(entry.redact)
         self.ready = anyio.Event()
         self.ended = anyio.Event()
         """It takes no more requests."""
@@ -72,7 +67,7 @@ class Link:
         self.failure = ""
         self.retry_at = 0.0
         self.last_output = ""
-        self.tools: list[types.Tool] = []
+        self.listing = listing.Listing()
         self.offers_resources = False
         self.tools_changed = False
         self.suspect = False
@@ -116,20 +111,12 @@ class Link:
 
     async def list_tools(self) -> None:
         self.tools_changed = False
-        capabilities = self.client.server_capabilities
-        self.offers_resources = capabilities.resources is not None
-        try:
-            listed = await pages(self.client.list_tools)
-        except MCPError:
-            if capabilities.tools is not None:
-                raise
-            listed = []
-        by_name = {tool.name: tool for page in listed for tool in page.tools}
-        self.tools = list(by_name.values())
+        self.offers_resources = self.client.server_capabilities.resources is not None
+        self.listing = await listing.list_tools(self.client, self.entry.redact)
 
     def explain(self, error: BaseException, status: int) -> str:
         """What went wrong and how to mend it, as the end of a sentence about the server."""
-        if isinstance(error, ToolError):
+        if isinstance(error, ToolError | MalformedReply):
             return str(error)
         if isinstance(error, AuthorizationRequiredError) or status == 401:
             if self.entry.has_credentials:
@@ -138,12 +125,17 @@ class Link:
         if reason := unreachable(error):
             return f"it cannot be reached ({reason}). Check that it is running, and its url in mcp.json."
         if status >= 400:
-            detail = f" ({error})" if isinstance(error, MCPError) else ""
+            detail = f" ({self._quote(error)})" if isinstance(error, MCPError) else ""
             remedy = "Try again later" if status == 429 or status >= 500 else "Check its url and headers in mcp.json"
             return f"it answered HTTP {status}{detail}. {remedy}."
         if isinstance(error, ConnectionClosedError) and self.entry.launch.command:
             return "it exited. Run its command in a terminal to see why."
-        return f"{type(error).__name__}: {str(error)[:ERROR_CHARACTERS]}"
+        return f"{type(error).__name__}: {self._quote(error)}"
+
+    def _quote(self, error: BaseException) -> str:
+        if isinstance(error, ValidationError):  # Its own text cuts the values short, which could split a secret.
+            return explain(error)
+        return self.entry.redact(str(error))[:ERROR_CHARACTERS]
 
     async def _try_routes(self, log: TextIO) -> str:
         """Serve on the first route that works. Returns what went wrong, if anything did."""
@@ -175,25 +167,73 @@ class Link:
         @asynccontextmanager
         async def streams() -> AsyncIterator[tuple[Any, Any]]:
             async with open_streams(self.entry, self.transport, log, self._on_response) as (read, write):
-                yield _Watched(read, on_close), write
+                yield self._frames.watch(read, write, on_close)
 
-        async with Client(
-            streams(),
-            mode=route.handshake,
-            client_info=types.Implementation(name="roma-mcp", version=version("roma-mcp")),
-            elicitation_callback=self._on_question,
-            message_handler=self._on_message,
-            # A result that breaks its own schema is still the only record of what the call did.
-            validate_tool_results=False,
-            cache=None,
-        ) as self.client:
+        async with (
+            Client(
+                streams(),
+                mode=route.handshake,
+                client_info=types.Implementation(name="roma-mcp", version=version("roma-mcp")),
+                elicitation_callback=self._on_question,
+                message_handler=self._on_message,
+                middleware=[self._exchange],
+                # A result that breaks its own schema is still the only record of what the call did.
+                validate_tool_results=False,
+                cache=None,
+            ) as self.client,
+            anyio.create_task_group() as tasks,
+        ):
+            subscribed = anyio.Event()
+            tasks.start_soon(self._listen, subscribed)
+            with anyio.move_on_after(SUBSCRIBE_SECONDS):
+                await subscribed.wait()
             await self.list_tools()
             if lost.is_set() or self.ended.is_set():
                 raise ConnectionClosedError(types.CONNECTION_CLOSED, "Connection closed")
             self._scope.deadline = float("inf")
             self.ready.set()
+            self._on_change()  # A server that was started again may have other tools.
             await self._wait_until_ended(log)
             await self._drain(lost)
+            tasks.cancel_scope.cancel()
+
+    async def _exchange(self, message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+        """Every request passes here, and its result before the SDK judges it."""
+        is_call = message.method == "tools/call"
+        tool = self.listing.tools.get(message.params["name"]) if is_call else None
+        needs_task = tool is not None and tool.needs_task
+        if needs_task:
+            message = replace(message, params={**message.params, "task": {}})
+        with self._frames.request(message.method):
+            result = await send(message)
+        if needs_task:
+            result = await results.await_task(self.client, result)
+        if message.method == "tools/list":
+            return listing.set_entries_aside(result)
+        return results.mend(result) if is_call else result
+
+    async def _listen(self, subscribed: anyio.Event) -> None:
+        """A modern server tells of changes to its tools only while it is asked to. Older ones tell unasked."""
+        tools = self.client.server_capabilities.tools
+        if not (listing.is_modern(self.client) and tools and tools.list_changed):
+            subscribed.set()
+            return
+        for pause in chain(RESUBSCRIBE_SECONDS, repeat(RESUBSCRIBE_SECONDS[-1])):
+            with suppress(MCPError, SubscriptionLost, OAuthError):
+                async with self.client.listen(tools_list_changed=True) as changes:
+                    if not changes.honored.tools_list_changed:
+                        subscribed.set()
+                        return
+                    self._note_change()  # There may have been one while nobody listened.
+                    subscribed.set()
+                    async for _ in changes:
+                        self._note_change()
+            subscribed.set()
+            await anyio.sleep(pause)
+
+    def _note_change(self) -> None:
+        self.tools_changed = True
+        self._on_change()
 
     async def _wait_until_ended(self, log: TextIO) -> None:
         while not self.ended.is_set():
@@ -222,12 +262,13 @@ class Link:
             self.end()  # The SDK sends nothing more after such a reply, yet keeps the stream open.
         if call := current_call.get():
             call.status = response.status_code
+            call.media_type = response.headers.get("content-type", "").lower()
         elif response.request.method == "POST" or "mcp-session-id" not in response.request.headers:
             self._status = response.status_code
 
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
-            self.tools_changed = True
+            self._note_change()
 
     async def _on_question(self, context: object, params: types.ElicitRequestParams) -> Any:
         reply = await answer(self.entry.name, self.calls, params)
@@ -238,27 +279,3 @@ class Link:
 
 def _size(file: TextIO) -> int:
     return os.fstat(file.fileno()).st_size
-
-
-class _Watched:
-    """A read stream that reports when it closes.
-
-    The SDK reports that only to the next caller, who then cannot know whether its request was delivered.
-    """
-
-    def __init__(self, stream: Any, on_close: Callable[[], None]) -> None:
-        self._stream = stream
-        self._on_close = on_close
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-    def __aiter__(self) -> Any:
-        return aiter(self._stream)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        self._on_close()
-        await self._stream.aclose()

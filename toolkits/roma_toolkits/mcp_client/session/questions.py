@@ -28,6 +28,8 @@ class Call:
         self.clock = anyio.CancelScope(deadline=anyio.current_time() + seconds)
         self.status = 0
         """The HTTP status of the latest response to it."""
+        self.media_type = ""
+        """That response's Content-Type."""
         self.open_questions: set[anyio.CancelScope] = set()
         self.answers: dict[str, types.ElicitResult] = {}
         self.replay: dict[str, types.ElicitResult] = {}
