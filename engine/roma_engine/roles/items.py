@@ -11,7 +11,7 @@ from roma_engine.citations.bibliography import Bibliography
 from roma_engine.roles.sections import Section, background, instructions
 from roma_engine.runtime.run import Place
 from roma_engine.text.json_replies import Unusable, read_json, violation
-from roma_engine.text.strings import defuse, size
+from roma_engine.text.strings import defuse, size_in_bytes
 from roma_engine.text.templates import as_text
 from roma_engine.values.tasks import Item, Task
 
@@ -46,11 +46,11 @@ def section(items: Mapping[str, Item]) -> Section:
 
 
 def size_of(item: Item) -> int:
-    return size(_content(item)) + 2 * len(_shown_name(item)) + ITEM_FRAME
+    return size_in_bytes(_content(item)) + size_in_bytes(_shown_name(item)) + ITEM_FRAME
 
 
 def fixed_size(at: Place) -> int:
-    """The characters that a prompt has beside its items."""
+    """The bytes that a prompt has beside its items."""
     return sum(_fixed_sizes(at))
 
 
@@ -66,9 +66,9 @@ async def room_for_items(at: Place) -> int:
 
 def _fixed_sizes(at: Place) -> tuple[int, int]:
     """What cannot be cut, and what can."""
-    own = size(instructions(at.run, "batch", "format")) + size(at.task.goal) + size(at.task.output_schema)
+    own = size_in_bytes([instructions(at.run, "batch", "format"), at.task.goal, at.task.output_schema])
     sections = background(at, Bibliography(citing=False), with_files=False)
-    return own, sum(len(section.body) + 2 * len(section.tag) for section in sections)
+    return own, sum(size_in_bytes(section.body) + 2 * len(section.tag) for section in sections)
 
 
 def _content(item: Item) -> str:

@@ -9,7 +9,7 @@ from roma_engine.errors import Failure
 from roma_engine.roles.conversation import Conversation
 from roma_engine.roles.sections import MOST_GAPS_SHOWN, Section
 from roma_engine.runtime.run import Place
-from roma_engine.text.strings import LONGEST_LABEL, pieces, size
+from roma_engine.text.strings import LONGEST_LABEL, pieces, size, size_in_bytes
 from roma_engine.values.tasks import Finding, Result
 
 MOST_LEVELS = 6
@@ -27,7 +27,7 @@ GAP_LINE = 200
 
 async def condense(talk: Conversation, findings: list[Finding]) -> list[Finding]:
     """Findings that fit the prompt of `talk`: these, or notes on groups of them, or notes on those."""
-    room = await _room_for_results(talk)
+    room = await _room_for_results(talk, findings)
     for level in range(1, MOST_LEVELS + 1):
         before = _total_size(findings)
         if before <= room:
@@ -53,7 +53,8 @@ def _note_what_is_unread(talk: Conversation, findings: list[Finding], room: int)
     talk.gaps.append(talk.at.task.gap("unread", reason))
 
 
-async def _room_for_results(talk: Conversation) -> int:
+async def _room_for_results(talk: Conversation, findings: Sequence[Finding]) -> int:
+    """In characters."""
     traits = await talk.model.traits()
     whole = traits.prompt_characters
     # Notes that were paid for stay valid when a prompt's wording has changed since, if their groups still fit.
@@ -63,6 +64,10 @@ async def _room_for_results(talk: Conversation) -> int:
             return int(recorded[1])
     background = sum(size(str(section)) for section in talk.prompt.sections)
     room = whole - size(talk.prompt.instructions) - min(background, whole // 3) - SPARE
+    if not (talk.at / "turn1").is_known:  # A prompt that was sent without notes gets none afterwards.
+        # The window is in bytes, of which a character may take several.
+        texts = [finding.result.text for finding in findings if not _is_passed_by_reference(finding.result)]
+        room = room * size(texts) // size_in_bytes(texts)
     return max(room, SMALLEST_ROOM)
 
 

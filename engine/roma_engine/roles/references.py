@@ -1,6 +1,5 @@
 """Text that is too long for a prompt goes to the workspace. The model sees its start, and has tools for the rest."""
 
-import json
 import re
 from functools import cache
 from hashlib import sha256
@@ -12,7 +11,7 @@ from roma_engine.errors import ToolError
 from roma_engine.runtime.run import Run
 from roma_engine.storage.records import Step
 from roma_engine.storage.workspace import REFERENCES
-from roma_engine.text.strings import head, size
+from roma_engine.text.strings import head, size, size_in_bytes
 from roma_engine.tools.protocol import Tool, ToolContext
 
 READ = "results__read"
@@ -82,8 +81,3 @@ def readers(page_bytes: int = 4 * PAGE_CHARACTERS) -> dict[str, Tool]:
         return f"[Characters {start} to {start + len(page)} of {len(text)}]\n{page}"
 
     return {READ: Tool.of(read), SEARCH: Tool.of(search)}
-
-
-def size_in_bytes(value: object) -> int:
-    """As JSON in UTF-8. Unlike characters, bytes follow tokens about equally in every script."""
-    return len(json.dumps(value, ensure_ascii=False).encode(errors="replace"))

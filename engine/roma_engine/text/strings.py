@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 from urllib.parse import quote
@@ -68,23 +68,28 @@ def shorten(text: str, length: int) -> str:
 
 
 def size(value: Any) -> int:
-    """Characters as JSON, which is how a host counts them."""
+    """Characters as JSON."""
     return len(json.dumps(value, ensure_ascii=False))
 
 
-def head(text: str, room: int) -> str:
-    """A start of the text whose JSON takes at most `room` characters, or close to all of them."""
+def size_in_bytes(value: Any) -> int:
+    """As JSON in UTF-8. Unlike characters, bytes follow tokens about equally in every script."""
+    return len(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def head(text: str, room: int, measure: Callable[[str], int] = size) -> str:
+    """A start of the text whose JSON takes at most `room`, or close to all of it."""
     text = text[: max(room, 0)]
-    while text and (taken := size(text) - 2) > room:
+    while text and (taken := measure(text) - measure("")) > room:
         text = text[: len(text) * room // taken]
     return text
 
 
-def pieces(text: str, room: int) -> Iterator[str]:
-    """The text in pieces whose JSON takes at most `room` characters. Each ends a paragraph or a line where it can."""
+def pieces(text: str, room: int, measure: Callable[[str], int] = size) -> Iterator[str]:
+    """The text in pieces whose JSON takes at most `room`. Each ends a paragraph or a line where it can."""
     position = 0
     while position < len(text):
-        piece = head(text[position : position + room], room) or text[position]
+        piece = head(text[position : position + room], room, measure) or text[position]
         if position + len(piece) < len(text):
             for separator in ("\n\n", "\n", " "):
                 end = piece.rfind(separator)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from roma_engine.loop.node import Node
 from roma_engine.roles import items as item_prompts
 from roma_engine.roles.sections import instructions
-from roma_engine.text.strings import pieces
+from roma_engine.text.strings import pieces, size_in_bytes
 from roma_engine.text.templates import as_text
 from roma_engine.values.tasks import Finding, Item, Plan, Result, Subtask, Task
 
@@ -29,7 +29,7 @@ async def plan_parts(node: Node) -> Plan:
     goal = task.goal if yields_list(task) else f"{task.goal}\n\n{instructions(node.run, 'part')}"
     subtasks = []
     start = 0
-    for piece in pieces(_item(task).content or "", room):
+    for piece in pieces(_item(task).content or "", room, size_in_bytes):
         subtask = task.subtask.model_copy(update={"id": f"part-{start}-{start + len(piece)}", "goal": goal})
         if not yields_list(task):
             subtask.votes = 1  # Notes never agree word for word.

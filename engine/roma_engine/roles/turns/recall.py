@@ -1,6 +1,7 @@
 """A turn as later requests show it: what the model said, and what it was told in return."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +24,8 @@ SMALLEST_USEFUL = 1500  # With less room than this for new outputs, the window c
 SMALLEST_ARGUMENT = 40
 LONGEST_CORRECTION = 2000
 LEFT_OUT_FRAME = 250
+LONGEST_FOOTER = 400
+_FOOTER = re.compile(r"(?:\n+\[[A-Za-z0-9][^\n]* [^\n]*\])+\s*\Z")  # Last lines such as "[page 1 of 3. ...]".
 
 
 @dataclass
@@ -48,7 +51,11 @@ class Recall:
         if turn.correction:
             return self.window.size(self._correction(turn)) + MESSAGE_FRAME
         wanted = self._wanted(turn)
-        pages = sum(size for size, call in zip(wanted, turn.reply.calls, strict=True) if call.name == READ)
+        pages = 0
+        for size, call, outcome in zip(wanted, turn.reply.calls, turn.outcomes, strict=True):
+            if call.name == READ or _footer(outcome.text):
+                pages += size
+        pages = min(pages, self.window.for_one_turn)
         least = max(min(sum(wanted), SMALLEST_USEFUL), sum(min(size, SMALLEST_OUTPUT) for size in wanted), pages)
         return least + OUTPUT_FRAME * len(wanted) + self.window.size(turn.notice)
 
@@ -120,7 +127,10 @@ class Recall:
         return tagged("tool_output", citation_key + text, call.name)
 
     async def _cut(self, text: str, characters: int) -> str:
-        return await cut(self.run, self.step, text, min(characters, PREVIEW_CHARACTERS))
+        """A page keeps its footer, which says that there are more pages and how to get them."""
+        footer = _footer(text)
+        start = await cut(self.run, self.step, text, min(characters, PREVIEW_CHARACTERS) - len(footer))
+        return start if start == text else start + footer
 
     def _abridged(self, reply: Reply, room: int) -> Message:
         """The reply's text and its calls have `room` each."""
@@ -136,6 +146,11 @@ class Recall:
             fits = self.window.size(value) <= cap
             arguments[name] = value if fits else self.window.head(str(value), cap) + "…"
         return call.model_copy(update={"arguments": arguments})
+
+
+def _footer(text: str) -> str:
+    found = _FOOTER.search(text[-LONGEST_FOOTER:])
+    return found[0] if found else ""
 
 
 def _with_object(call: Call) -> Call:

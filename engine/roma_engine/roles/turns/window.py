@@ -4,8 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from roma_engine.models.protocol import Message, ToolSpec, Traits, list_tools
-from roma_engine.roles.references import size_in_bytes
-from roma_engine.text.strings import head, size
+from roma_engine.text.strings import head, size, size_in_bytes
 
 MESSAGE_FRAME = 40
 CALL_FRAME = 10
@@ -16,7 +15,7 @@ MOST_REFITS = 4
 
 @dataclass(frozen=True)
 class Window:
-    """A host's limit is in characters. A model's is in tokens, which bytes of UTF-8 stand for."""
+    """It is measured in bytes of UTF-8. A host counts those, and for a model they stand for tokens."""
 
     traits: Traits
     is_host: bool
@@ -28,6 +27,8 @@ class Window:
     @property
     def for_one_turn(self) -> int:
         """The most that the outputs of one reply's calls may take."""
+        if self.is_host:
+            return self.whole * 3 // 5  # Its window is small, and this much lets a file's page come whole.
         return self.whole * 2 // 5
 
     @property
@@ -36,7 +37,7 @@ class Window:
         return self.whole // 4
 
     def size(self, value: object) -> int:
-        return size(value) if self.is_host else size_in_bytes(value)
+        return size_in_bytes(value)
 
     def size_of_tools(self, tools: Sequence[ToolSpec]) -> int:
         if not tools:
@@ -56,10 +57,7 @@ class Window:
 
     def head(self, text: str, room: int) -> str:
         """A start of the text that fits."""
-        text = head(text, room)
-        while text and (taken := self.size(text) - 2) > room:
-            text = text[: len(text) * room // taken]
-        return text
+        return head(text, room, size_in_bytes)
 
     async def fitted(self, write: Callable[[int], Awaitable[str]], room: int) -> str:
         """`write` is given a number of characters, and fewer again while its text takes more than `room`."""
