@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 import anyio
 
+from roma_engine.storage import claims
 from roma_engine.storage.database import Database, Transaction
 from roma_engine.storage.identities import Identities
 from roma_engine.storage.queries import Queries
@@ -36,6 +37,7 @@ class Store(Queries):
         super().__init__(database)
         self.writer = StepWriter(database)
         self.identities = Identities(database)
+        self.claims = claims.Claims(database)
         self._signals: WeakValueDictionary[str, Signal] = WeakValueDictionary()
 
     @classmethod
@@ -135,7 +137,7 @@ class Store(Queries):
     async def delete(self, run_id: str) -> None:
         async with self._changing(run_id) as transaction:
             await transaction.execute("DELETE FROM runs WHERE id = ?", (run_id,))
-            for table in ("specs", "steps", "texts"):
+            for table in ("specs", "steps", "texts", *claims.TABLES):
                 await transaction.execute(f"DELETE FROM {table} WHERE run_id = ?", (run_id,))
 
     # What owners do

@@ -68,7 +68,17 @@ _FORMAT_1 = (
         created DOUBLE PRECISION NOT NULL)""",
 )
 
-MIGRATIONS: Sequence[Migration] = (Migration(1, _FORMAT_1),)
+_FORMAT_2 = (
+    "CREATE TABLE host_modes (run_id TEXT PRIMARY KEY, delegated BIGINT NOT NULL, whole_prompts BIGINT NOT NULL)",
+    """CREATE TABLE host_workers (
+        run_id TEXT NOT NULL, id TEXT NOT NULL, seen DOUBLE PRECISION NOT NULL, calls BIGINT NOT NULL DEFAULT 0,
+        record TEXT NOT NULL DEFAULT '{}', PRIMARY KEY (run_id, id))""",
+    """CREATE TABLE host_claims (
+        run_id TEXT NOT NULL, node_id TEXT NOT NULL, path TEXT NOT NULL, role TEXT NOT NULL, worker TEXT NOT NULL,
+        biased BIGINT NOT NULL, PRIMARY KEY (run_id, node_id, path))""",
+)
+
+MIGRATIONS: Sequence[Migration] = (Migration(1, _FORMAT_1), Migration(2, _FORMAT_2))
 
 
 class Upgradable(Protocol):
