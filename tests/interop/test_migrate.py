@@ -10,6 +10,7 @@ import anyio
 import pytest
 
 from roma_engine import RomaError
+from roma_engine.storage.claims import Waiting
 from roma_server.app import open_runs
 from roma_server.contract.caller import Caller
 from roma_server.identity import tokens
@@ -44,6 +45,9 @@ async def test_a_history_is_copied_whole_and_goes_on_in_its_new_place(home, post
         finished = await host.solve(goal="root", context="long " * 100, request_id="once")
         waiting = await host.plan(goal="root")
         trace = await host.get_trace(run_id=finished["run_id"], node_id="0.1")
+        claims = host.runs.store.claims
+        worker = await claims.add_worker(finished["run_id"], "w1")
+        await claims.check_in(worker.run_id, worker.id, [Waiting("0.1", "round1/execute/turn1", "executor")])
     token = cli(home, "token", "add", "ci").stdout.split()[0]
     before = tables(home)
     url = postgres.new_database()
