@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from roma_engine import Source, ToolError
-from roma_toolkits.formats.text import Document, extract
+from roma_toolkits.formats.text import Document, read_document
 
 RESULTS = ".results"  # The workspace folder in which the engine keeps long tool results.
 MAX_FILE_BYTES = 100_000_000
@@ -19,7 +19,7 @@ MAX_FILES = 200_000
 _MAX_PATH_CHARACTERS = 500
 _MAX_NAME_BYTES = 255  # The limit of the usual file systems.
 _DRAFT = re.compile(r"\.[0-9a-f]{32}")  # A file that the engine is still writing.
-_cached_extract = lru_cache(maxsize=2)(extract)  # A long PDF is read a page at a time, and should be parsed once.
+_cached_read = lru_cache(maxsize=2)(read_document)  # A long PDF is read a page at a time, and should be parsed once.
 
 Mask = Callable[[str], str]
 
@@ -81,11 +81,11 @@ class AllowedPath:
         except OSError:
             return 0
 
-    def source(self, title: str = "", fragment: str = "") -> Source:
+    def source(self, title: str = "", fragment: str = "", page_count: int = 0) -> Source:
         uri = f"workspace:{self.name}" if self.in_workspace else self.path.as_uri()
         if fragment:
             uri += f"#{fragment}"
-        return Source(uri=uri, title=title or self.base_name)
+        return Source(uri=uri, title=title or self.base_name, page_count=page_count)
 
     def stamp(self) -> str:
         """A value that changes whenever the content does."""
@@ -104,7 +104,7 @@ class AllowedPath:
 
     def document(self, as_written: bool = False) -> Document:
         """Secrets are masked here, while the text is whole. `as_written` keeps the markup of an HTML page."""
-        document = _cached_extract(self.content(), self.name, "", as_written)
+        document = _cached_read(self.content(), self.name, "", as_written)
         return document._replace(title=self.mask(document.title), text=self.mask(document.text))
 
 

@@ -202,7 +202,13 @@ class Conversation:
         for outcome in outcomes:
             turn.citation_keys.append(self._number_sources(outcome))
             turn.outcomes.append(outcome)
-            self.gaps += at.task.adopt(outcome.gaps)
+            self.gaps += at.task.adopt(await self._unresolved(outcome))
+
+    async def _unresolved(self, outcome: Outcome) -> list[Gap]:
+        """A scanned page that came as an image is not lacking, if the model can see."""
+        if outcome.images and (await self.model.traits()).vision:
+            return [gap for gap in outcome.gaps if gap.code != "unseen"]
+        return outcome.gaps
 
     async def _page_bytes(self) -> int:
         return self._window(await self.model.traits()).for_one_page

@@ -55,6 +55,7 @@ class Source(BaseModel):
     title: str = ""
     node_id: str = ""
     origin: Literal["tool", "host"] = "tool"
+    page_count: int = Field(default=0, exclude_if=lambda count: not count)  # Of a PDF or of slides.
 
 
 class Gap(BaseModel):
@@ -74,6 +75,7 @@ class Item(BaseModel):
     fields: dict[str, JsonValue] = Field(default_factory=dict, description="More fields, for `{item.FIELD}`.")
     content: str | None = Field(default=None, description="The text that is put into its leaf's prompt.")
     error: str = Field(default="", description="Why it could not be read.")
+    is_partial: bool = Field(default=False, description="Its content lacks a part that could not be read.")
 
 
 class Subtask(Strict):

@@ -77,7 +77,7 @@ async def test_a_run_sees_only_its_own_files_and_leaves_none_in_the_index(root, 
     with pytest.raises(ToolError, match="outside"):
         await context.use(kit, "read", place=(other.folder / "theirs.txt").as_uri())
     await other.cleanups[0]()
-    with closing(sqlite3.connect(tmp_path / "home/documents-1.db")) as index:
+    with closing(sqlite3.connect(tmp_path / "home/documents-2.db")) as index:
         assert index.execute("SELECT title FROM passages").fetchall() == [("mine",)]
 
 

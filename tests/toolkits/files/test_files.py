@@ -26,7 +26,7 @@ async def test_a_root_is_read_in_pages_by_any_spelling(use, tmp_path):
     for spelling in (str(path), path.as_uri(), path.name):
         result = await use("read", path=spelling, page=2)
         assert result.text.endswith("end\n\n[page 2 of 2]")
-        assert result.sources[0].uri == f"{path.as_uri()}#part=2"
+        assert result.sources[0].uri == f"{path.as_uri()}#page=2"
 
 
 @pytest.mark.parametrize("path", ["../private.txt", "{}/private.txt", "{}/missing", "{}/root/home/roma.toml"])

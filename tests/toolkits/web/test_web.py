@@ -174,18 +174,29 @@ async def test_wikipedia_searches_in_rank_order(wiki, server):
 
 
 async def test_wikipedia_reads_an_article_in_pages(wiki, server):
-    server.on("/en/w/api.php", {"query": {"pages": [{"title": "Rome", "extract": "Old. " * 2000 + "The end."}]}})
+    server.on("/en/w/api.php", {"parse": {"title": "Rome", "text": "<p>" + "Old. " * 2000 + "The end.</p>"}})
     assert "page 1 of 2" in (await wiki("wikipedia", title="Roma")).text
     result = await wiki("wikipedia", title="Roma", page=2)
     assert "The end." in result.text and result.sources[0].uri == f"{server.url}/en/wiki/Rome"
-    assert len(server.requests) == 1 and "exintro" not in server.last.query
+    assert len(server.requests) == 1 and server.last.query["action"] == "parse"
+
+
+async def test_wikipedia_keeps_infoboxes_and_tables(wiki, server):
+    article = """<table class="infobox"><tr><th>Founded</th><td><a href="/x">753 BC</a>
+    <span style="display: none">-0753</span><sup class="reference">[1]</sup></td></tr></table>
+    <div class="mw-heading"><h2>People</h2></div><table class="wikitable"><tr><th>Year</th><th>Count</th></tr>
+    <tr><td rowspan="2">1871</td><td>212</td></tr><tr><td>213</td></tr></table><div class="navbox">Capitals</div>"""
+    server.on("/en/w/api.php", {"parse": {"title": "Rome", "text": article}})
+    text = (await wiki("wikipedia", title="Rome")).text
+    assert "| Founded | 753 BC |" in text and "## People" in text
+    assert text.endswith("| 1871 | 212 |\n| 1871 | 213 |")
 
 
 @pytest.mark.parametrize(
     ("reply", "message", "attempts"),
     [
-        ({"query": {"pages": [{"title": "X", "missing": True}]}}, "no article 'X'", 1),
-        ({"query": {"pages": [{"title": "X", "invalid": True}]}}, "no article 'X'", 1),
+        ({"error": {"code": "missingtitle", "info": "No such page"}}, "no article 'X'", 1),
+        ({"error": {"code": "invalidtitle", "info": "Bad title"}}, "no article 'X'", 1),
         ({"error": {"code": "badvalue", "info": "Unrecognized value"}}, "Unrecognized value", 1),
         ({"error": {"code": "maxlag", "info": "Waiting for a database"}}, "Waiting for a database", 3),
         ((429, "Too many requests", {"Retry-After": 5}), "set contact", 3),

@@ -24,7 +24,7 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
     options = Options.model_validate(config.options)
 
     async def query(sql: Annotated[str, Field(max_length=1_000_000)], context: ToolContext) -> ToolResult:
-        """Run DuckDB SQL on the workspace's CSV, JSON, xlsx and Parquet files.
+        """Run DuckDB SQL on the workspace's CSV, JSON, Parquet and workbook files, and the tables in its documents.
 
         Each file is a table named by its stem: `SELECT * FROM sales` reads sales.csv. Heed the notes in the result.
         """

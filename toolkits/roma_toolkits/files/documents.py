@@ -10,9 +10,11 @@ from anyio.to_thread import run_sync
 from pydantic import Field
 
 from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
+from roma_toolkits import archives
 from roma_toolkits.files import index
-from roma_toolkits.files.passages import read_record
-from roma_toolkits.files.reading import read_page
+from roma_toolkits.files.passages import Place, read_record
+from roma_toolkits.files.reader import OcrLanguage, Reader
+from roma_toolkits.files.reading import Reading, deliver, read_page
 from roma_toolkits.formats import text
 from roma_toolkits.formats.notes import note_line
 from roma_toolkits.isolated import isolated
@@ -21,18 +23,22 @@ from roma_toolkits.paths import PathGuard
 MAX_CHARACTERS = 7_600  # Longer results would be saved as a table instead of being read.
 
 _MIN_EXCERPT_CHARACTERS = 80
-_LABEL_CHARACTERS = 15  # What a hit takes beside its title, place and excerpt.
+_LABEL_CHARACTERS = 25  # What a hit takes beside its title, place and excerpt.
 _FORGET_SECONDS = 10
-_PLACE = re.compile(r"(?P<path>.*?)(?:#(?:line=(?P<line>\d{1,9}))?&?(?:part=(?P<page>\d{1,9}))?)?", re.S)
+_PLACE = re.compile(
+    r"(?P<path>.*?)(?:#(?:line=(?P<line>\d{1,9})|page=(?P<own_page>\d{1,9}))?&?(?:part=(?P<part>\d{1,9}))?)?", re.S
+)
 
 
 class Options(Strict):
     index_seconds: float = Field(120, gt=0, le=86_400)
+    ocr_language: OcrLanguage = "eng"
 
 
 def toolkit(config: ToolkitConfig) -> Toolkit:
     options = Options.model_validate(config.options)
-    database = config.home / "documents-1.db"
+    database = config.home / "documents-2.db"
+    reader = Reader(options.ocr_language, config.home, index.FILE_SECONDS)
     lock = anyio.Lock()  # Leaves that search at once would each index the same files.
 
     async def search(
@@ -53,13 +59,15 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         seconds = options.index_seconds + 2 * index.FILE_SECONDS
         async with lock:
             wanted = range((page - 1) * limit, page * limit)
-            found = await isolated(index.search, database, guard, query, wanted, options.index_seconds, seconds=seconds)
+            found = await isolated(
+                index.search, database, guard, reader, query, wanted, options.index_seconds, seconds=seconds
+            )
         return _present(found, query, page)
 
     async def read(place: str, context: ToolContext, page: int | None = None) -> ToolResult:
-        """Read the document at a place that a search gave."""
+        """Read the document at a place that a search gave. In a PDF's place, `#page=` may name any page."""
         guard = await run_sync(PathGuard, context.folder, config.roots, config.home, context.mask)
-        return await isolated(_read, guard, place, page)
+        return await deliver(await isolated(_read, guard, reader, place, page, seconds=index.FILE_SECONDS), context)
 
     tools = [Tool.of(function, kinds=("search", "code")) for function in (search, read)]
     return Toolkit("documents", "Search and read the user's own documents.", tools)
@@ -71,18 +79,9 @@ async def _forget(database: Path, folder: Path) -> None:
             await isolated(index.forget, database, folder, seconds=_FORGET_SECONDS)
 
 
-def _fragment(line: int, page: int) -> str:
-    parts = []
-    if line:
-        parts.append(f"line={line}")
-    if page:
-        parts.append(f"part={page}")
-    return "&".join(parts)
-
-
 def _present(found: index.Found, query: str, page: int) -> ToolResult:
     hits = found.hits
-    sources = [hit.file.source(hit.title, _fragment(hit.line, hit.page)) for hit in hits]
+    sources = [hit.file.source(hit.title, hit.place.fragment, hit.page_count) for hit in hits]
     footer = [note_line(note) for note in found.notes]
     if found.has_more:
         footer.append(f"[{len(hits)} of {found.total} passages with some of these words. page={page + 1} gives more.]")
@@ -93,7 +92,8 @@ def _present(found: index.Found, query: str, page: int) -> ToolResult:
     rows: list[Any] = []
     for hit, source in zip(hits, sources, strict=True):
         excerpt = _excerpt(hit.passage, query, max(_MIN_EXCERPT_CHARACTERS, excerpts_size // len(hits)))
-        blocks.append(f"{hit.title}\nPlace: {source.uri}\n{excerpt}")
+        heading = f"{hit.title}, page {hit.place.own_page}" if hit.place.own_page else hit.title
+        blocks.append(f"{heading}\nPlace: {source.uri}\n{excerpt}")
         rows.append({"title": hit.title, "passage": hit.passage, "place": source.uri})
     if not hits:
         blocks.append("There are no more passages." if found.total else "No passage matches. Try other words.")
@@ -121,20 +121,20 @@ def _excerpt(passage: str, query: str, size: int) -> str:
     return excerpt
 
 
-def _read(guard: PathGuard, place: str, page: int | None) -> ToolResult:
+def _read(guard: PathGuard, reader: Reader, place: str, page: int | None) -> Reading:
     parts = _PLACE.fullmatch(place)
     assert parts  # The pattern fits any text.
-    file = guard.find(parts["path"])
+    file = archives.find(guard, parts["path"])
     line = int(parts["line"] or 0)
     if page is None:
-        page = int(parts["page"] or 1)
+        page = int(parts["part"] or 1)
     if not line:
-        return read_page(file, page)
+        return read_page(file, reader, page, int(parts["own_page"] or 0), index.FILE_SECONDS)
 
     lines = file.document().text.split("\n")
     if line > len(lines):
         raise ToolError(f"{file.name} has no line {line}. Search again for the place.")
     record = read_record(lines[line - 1])
     has_pages = len(record.text) > text.PAGE_CHARACTERS
-    source = file.source(record.title, _fragment(line, page if has_pages else 0))
-    return ToolResult(text=f"{record.title}\n\n{text.page(record.text, page)}".strip(), sources=[source])
+    source = file.source(record.title, Place(line, part=page if has_pages else 0).fragment)
+    return Reading(ToolResult(text=f"{record.title}\n\n{text.page(record.text, page)}".strip(), sources=[source]))

@@ -1,5 +1,6 @@
 """A full-text index of documents in SQLite, shared by runs and processes. All of this runs in a worker process."""
 
+import json
 import os
 import re
 import sqlite3
@@ -11,24 +12,31 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roma_engine import ToolError
-from roma_toolkits.files.passages import JSON_LINES, character_pairs, passages, shown_form, split_words
-from roma_toolkits.isolated import time_limit
+from roma_toolkits.archives import unpacked
+from roma_toolkits.files.passages import JSON_LINES, Place, character_pairs, passages, shown_form, split_words
+from roma_toolkits.files.reader import Reader, some_reasons
+from roma_toolkits.formats.kinds import office
+from roma_toolkits.formats.kinds.containers import CONTAINERS
+from roma_toolkits.formats.sheets.workbooks import WORKBOOKS
 from roma_toolkits.paths import AllowedPath, PathGuard
 
-SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst", ".html", ".htm", ".xhtml", ".pdf", *JSON_LINES)
+_TEXTS = (".txt", ".text", ".md", ".markdown", ".rst", ".html", ".htm", ".xhtml", *JSON_LINES)
+SUFFIXES = (*_TEXTS, ".pdf", ".ipynb", *office.SUFFIXES, *WORKBOOKS, *CONTAINERS)
 FILE_SECONDS = 120  # The time to read one file.
 MAX_QUERY_WORDS = 100
 
 _CANDIDATES = 100  # How many of SQLite's best passages at a time are ranked again with the title bonus.
 _TITLE_BONUS = 1.5
 _BUSY_SECONDS = 60  # How long to wait while another process writes.
-_MAX_PROBLEM_CHARACTERS = 300
+_NAMES_SHOWN = 5
+_COLUMNS = "path, title, text, member, page_count, line, own_page, part"
 
 # A file's passages have the row ids from `first` to `last`. `visible` lists the files that this search may see.
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS files(path BLOB PRIMARY KEY, stamp TEXT, first INTEGER, last INTEGER, problem TEXT);
+CREATE TABLE IF NOT EXISTS files(path BLOB PRIMARY KEY, stamp TEXT, first INTEGER, last INTEGER, problems TEXT);
 CREATE VIRTUAL TABLE IF NOT EXISTS passages USING fts5(
-    title, text, path UNINDEXED, line UNINDEXED, page UNINDEXED, tokenize = 'porter unicode61 remove_diacritics 2');
+    title, text, path UNINDEXED, member UNINDEXED, page_count UNINDEXED,
+    line UNINDEXED, own_page UNINDEXED, part UNINDEXED, tokenize = 'porter unicode61 remove_diacritics 2');
 CREATE TEMP TABLE visible(path BLOB PRIMARY KEY);
 """
 
@@ -37,9 +45,8 @@ class Hit(NamedTuple):
     file: AllowedPath
     title: str
     passage: str
-    line: int
-    page: int
-    """0 in a document of one page, as `line` is in a file of one document."""
+    place: Place
+    page_count: int
 
 
 class Found(NamedTuple):
@@ -49,16 +56,20 @@ class Found(NamedTuple):
     notes: list[str]
 
 
-def search(database: Path, guard: PathGuard, query: str, wanted: range, seconds: float) -> Found:
+def search(database: Path, guard: PathGuard, reader: Reader, query: str, wanted: range, seconds: float) -> Found:
     """Index what has changed, for about `seconds` at most, and return the passages of the `wanted` ranks."""
     words = split_words(query)[:MAX_QUERY_WORDS]
     if not words:
         raise ToolError("The query has no words. Give some that the passage would contain.")
-    files = {os.fsencode(file.path): file for file in guard.walk() if file.suffix in SUFFIXES}
+    everything = list(guard.walk())
+    files = {os.fsencode(file.path): file for file in everything if file.suffix in SUFFIXES}
+    skipped = _note_on_others([file.name for file in everything if file.suffix not in SUFFIXES])
     if not files:
-        return Found([], 0, False, ["There are no documents. The operator can add folders to `roots` in roma.toml"])
+        return Found(
+            [], 0, False, ["There are no documents. The operator can add folders to `roots` in roma.toml", *skipped]
+        )
     with _open(database) as connection:
-        notes = _refresh(connection, files, seconds)
+        notes = _refresh(connection, reader, files, seconds) + skipped
         connection.execute("BEGIN")  # Another process may index between the ranking and the reading.
         scores = _scores(connection, words)
         hits = list(islice(_distinct_hits(connection, files, words, scores), wanted.start, wanted.stop + 1))
@@ -83,12 +94,15 @@ def _distinct_hits(
     for start in range(0, len(scores), _CANDIDATES):
         scored = []
         for rowid, score in scores[start : start + _CANDIDATES]:
-            row = connection.execute("SELECT path, title, text, line, page FROM passages WHERE rowid = ?", [rowid])
-            path, title, text, line, page = row.fetchone()
+            row = connection.execute(f"SELECT {_COLUMNS} FROM passages WHERE rowid = ?", [rowid])
+            path, title, text, member, page_count, *place = row.fetchone()
             if _query_has_title(words, title):
                 score *= _TITLE_BONUS
-            file = files[path]  # The text may have been indexed before a secret in it was known.
-            scored.append((score, Hit(file, shown_form(title), file.mask(shown_form(text)), line, page)))
+            file = files[path]
+            passage = file.mask(shown_form(text))  # It may have been indexed before a secret in it was known.
+            if member:
+                file = AllowedPath(file.path / member, f"{file.name}/{member}")
+            scored.append((score, Hit(file, shown_form(title), passage, Place(*place), page_count)))
         scored.sort(key=lambda pair: pair[0], reverse=True)
         for _, hit in scored:
             if (hit.title, hit.passage) not in seen:  # A run's input may be a copy of a file in a root.
@@ -126,7 +140,9 @@ def _open(database: Path) -> Iterator[sqlite3.Connection]:
         raise ToolError(f"The document index failed: {error}. Deleting {database} rebuilds it.") from None
 
 
-def _refresh(connection: sqlite3.Connection, files: dict[bytes, AllowedPath], seconds: float) -> list[str]:
+def _refresh(
+    connection: sqlite3.Connection, reader: Reader, files: dict[bytes, AllowedPath], seconds: float
+) -> list[str]:
     """Bring the index up to date, fill `visible`, and return notes on the files that cannot be searched."""
     deadline = time.monotonic() + seconds
     stamps = dict(connection.execute("SELECT path, stamp FROM files"))
@@ -136,17 +152,18 @@ def _refresh(connection: sqlite3.Connection, files: dict[bytes, AllowedPath], se
                 connection.execute("BEGIN IMMEDIATE")
                 _drop(connection, path)
 
+    ocr_language = reader.ocr_language if reader.tessdata else ""  # Scans are read again once OCR is there.
     visible = []
     waiting = 0
     is_late = False
     for path, file in files.items():
         with suppress(FileNotFoundError):
-            stamp = file.stamp()
+            stamp = f"{file.stamp()} {ocr_language}"
             if stamps.get(path) != stamp:
                 if is_late:
                     waiting += 1
                     continue
-                _add(connection, path, file, stamp)
+                _add(connection, reader, path, file, stamp)
                 is_late = time.monotonic() > deadline
             visible.append((path,))
     with connection:
@@ -159,32 +176,48 @@ def _notes(connection: sqlite3.Connection, waiting: int) -> list[str]:
     notes = []
     if waiting:
         notes.append(f"Files not indexed yet: {waiting:,}. Search again, in other words, to include more")
-    problems = connection.execute("SELECT problem FROM files WHERE problem > '' AND path IN visible").fetchall()
+    rows = connection.execute("SELECT problems FROM files WHERE problems != '[]' AND path IN visible ORDER BY path")
+    problems = [problem for (listed,) in rows for problem in json.loads(listed)]
     if problems:
-        (example,) = problems[0]
-        notes.append(f"Unreadable files: {len(problems):,}. {example[:_MAX_PROBLEM_CHARACTERS].rstrip('.')}")
+        notes.append(f"Not searched, in whole or part ({len(problems):,}): {some_reasons(problems).rstrip('.')}")
     return notes
 
 
-def _add(connection: sqlite3.Connection, path: bytes, file: AllowedPath, stamp: str) -> None:
-    """Index a file. One that cannot be read is recorded with its problem, so that it is not tried again."""
-    found = []
-    problem = ""
-    try:
-        with time_limit(FILE_SECONDS, file.name):
-            found = list(passages(file))
-    except ToolError as error:
-        problem = str(error)
+def _note_on_others(names: list[str]) -> list[str]:
+    if not names:
+        return []
+    shown = ", ".join(names[:_NAMES_SHOWN]) + (" …" if len(names) > _NAMES_SHOWN else "")
+    return [f"Skipped, as these kinds are not indexed ({len(names):,}): {shown}. files__search looks in any text"]
+
+
+def _add(connection: sqlite3.Connection, reader: Reader, path: bytes, file: AllowedPath, stamp: str) -> None:
+    """Index a file. What cannot be read is recorded with its problem, so that it is not tried again."""
+    reader = reader.with_ocr_time(FILE_SECONDS / 2)
+    rows = []
+    problems = []
+    for member in unpacked([file]):
+        try:
+            document = reader.read_even_scans(member)
+            if any(gap.is_waiting for gap in document.unread):
+                stamp = ""  # So the next search goes on with its scans.
+            reader.check_legible(document, member)
+        except ToolError as error:
+            problems.append(str(error))
+            continue
+        problems += [gap.reason for gap in document.unread]
+        inner_name = member.name.removeprefix(file.name).removeprefix("/")
+        for title, text, place in passages(member, document):
+            rows.append((title, text, inner_name, len(document.page_lines), *place))
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         _drop(connection, path)
         [(first,)] = connection.execute("SELECT coalesce((SELECT rowid FROM passages ORDER BY rowid DESC), 0) + 1")
         connection.executemany(
-            "INSERT INTO passages(rowid, path, title, text, line, page) VALUES (?, ?, ?, ?, ?, ?)",
-            ((rowid, path, *passage) for rowid, passage in enumerate(found, first)),
+            f"INSERT INTO passages(rowid, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            ((rowid, path, *row) for rowid, row in enumerate(rows, first)),
         )
-        last = first + len(found) - 1
-        connection.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?)", [path, stamp, first, last, problem])
+        last = first + len(rows) - 1
+        connection.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?)", [path, stamp, first, last, json.dumps(problems)])
 
 
 def _drop(connection: sqlite3.Connection, path: bytes) -> None:

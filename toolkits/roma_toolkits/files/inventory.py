@@ -9,7 +9,7 @@ from statistics import median_low
 from anyio.to_thread import run_sync
 
 from roma_engine import ToolError
-from roma_toolkits.data.catalogue import SUFFIXES
+from roma_toolkits.data.kinds import TABLES
 from roma_toolkits.data.rows import table_shapes
 from roma_toolkits.files.selection import natural_order
 from roma_toolkits.isolated import isolated, time_limit
@@ -56,7 +56,7 @@ def _overview(files: Mapping[str, Path]) -> list[str]:
 
 
 def _some_tables(files: Mapping[str, Path]) -> list[AllowedPath]:
-    names = sorted((name for name in files if name.lower().endswith(SUFFIXES)), key=natural_order)
+    names = sorted((name for name in files if name.lower().endswith(TABLES)), key=natural_order)
     names.sort(key=lambda name: name.lower().endswith(".json"))  # Most JSON files are not tables.
     return [AllowedPath(files[name], name) for name in names[:_TABLES_SHOWN]]
 

@@ -6,9 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from roma_engine import Gap, Item, ToolError, ToolResult
+from roma_toolkits.archives import members, unpacked
+from roma_toolkits.data.kinds import NoTable
 from roma_toolkits.data.rows import read_rows
-from roma_toolkits.files.reading import numbered, unread_gap
-from roma_toolkits.files.selection import select
+from roma_toolkits.files.reader import Reader, unread_gap
+from roma_toolkits.files.reading import OCR_SECONDS_SHARE, numbered
+from roma_toolkits.files.selection import natural_order, select
+from roma_toolkits.formats.document import Document
 from roma_toolkits.formats.notes import note_line
 from roma_toolkits.formats.text import pages
 from roma_toolkits.isolated import time_limit
@@ -31,7 +35,7 @@ class Request:
     by: Unit
     size: int
     line_numbers: bool
-    file_seconds: float
+    seconds: float
 
 
 @dataclass
@@ -42,15 +46,17 @@ class _Listing:
     characters: int = 0
 
 
-def list_items(guard: PathGuard, request: Request) -> ToolResult:
+def list_items(guard: PathGuard, reader: Reader, request: Request) -> ToolResult:
     skipped = Skipped()
-    files = select(guard, request.path, skipped)
+    reader = reader.with_ocr_time(request.seconds * OCR_SECONDS_SHARE)
+    files = list(unpacked(select(guard, request.path, skipped), attachments=request.by == "row"))
+    files.sort(key=lambda file: natural_order(file.name))
     _check_limit(len(files), MAX_ITEMS, "files")
     _check_limit(sum(file.size() for file in files), MAX_BYTES, "bytes")
 
     listing = _Listing()
     for file in files:
-        for item in _items_or_error(file, request, listing):
+        for item in _items_or_error(file, reader, request, listing):
             listing.items.append(item)
             listing.characters += len(item.content or "")
         _check_limit(len(listing.items), MAX_ITEMS, "items")
@@ -70,12 +76,12 @@ def _check_limit(count: int, limit: int, unit: str) -> None:
         raise ToolError(f"That is over the limit of {limit:,} {unit} for one listing. Narrow the path or the glob.")
 
 
-def _items_or_error(file: AllowedPath, request: Request, listing: _Listing) -> list[Item]:
+def _items_or_error(file: AllowedPath, reader: Reader, request: Request, listing: _Listing) -> list[Item]:
     try:
-        with time_limit(request.file_seconds, file.name):
-            if request.by == "row":
-                return list(_rows(file, listing))
-            return list(_texts(file, request, listing))
+        if request.by != "row":
+            return list(_texts(file, reader.read(file, as_written=request.line_numbers), request, listing))
+        with time_limit(reader.file_seconds, file.name):
+            return list(_rows(file, listing))
     except ToolError as error:
         return [_item(file, error=str(error))]
 
@@ -85,8 +91,8 @@ def _item(file: AllowedPath, fragment: str = "", error: str = "", **fields: Any)
     return Item(name=name, value=name, fields={"path": file.name, "file": file.base_name, **fields}, error=error)
 
 
-def _texts(file: AllowedPath, request: Request, listing: _Listing) -> Iterator[Item]:
-    document = file.document(as_written=request.line_numbers)
+def _texts(file: AllowedPath, document: Document, request: Request, listing: _Listing) -> Iterator[Item]:
+    """A page that is unread is an item with an error. Any other unread part is a gap, and is marked in the text."""
     has_own_pages = request.by == "page" and bool(document.page_lines)
     if has_own_pages:
         parts = document.own_pages()
@@ -97,9 +103,13 @@ def _texts(file: AllowedPath, request: Request, listing: _Listing) -> Iterator[I
     else:
         parts = [document.text]
 
-    for page, reason in document.unread:
-        name = f"{file.name}#page={page}" if has_own_pages and page else file.name
-        listing.gaps.append(unread_gap(name, reason))
+    unread_pages = {gap.page for gap in document.unread}
+    page_errors = {}
+    for gap in document.unread:
+        if has_own_pages and gap.page:
+            page_errors[gap.page] = gap.reason
+        else:
+            listing.gaps.append(unread_gap(file.name, gap.reason))
     line = 1
     for number, part in enumerate(parts, 1):
         if request.by == "file":
@@ -107,7 +117,15 @@ def _texts(file: AllowedPath, request: Request, listing: _Listing) -> Iterator[I
         else:
             item = _item(file, f"{request.by}={number}", start_line=line)
             item.fields[request.by] = number
-        item.content = numbered(part, line) if request.line_numbers else part
+        if request.by == "chunk" and document.page_lines:
+            item.fields["page"] = document.page_of(line)
+        if not has_own_pages:
+            last_page = document.page_of(line + part.rstrip("\n").count("\n"))
+            item.is_partial = any(document.page_of(line) <= page <= last_page or not page for page in unread_pages)
+        if number in page_errors:
+            item.error = page_errors[number]
+        else:
+            item.content = numbered(part, line) if request.line_numbers else part
         line += part.count("\n")
         yield item
 
@@ -134,7 +152,13 @@ def _chunk_end(text: str, start: int, size: int) -> int:
 
 
 def _rows(file: AllowedPath, listing: _Listing) -> Iterator[Item]:
-    tables = read_rows(file, MAX_ITEMS)
+    try:
+        tables = read_rows(file, MAX_ITEMS)
+    except NoTable:
+        if file.suffix != ".eml" or not members(file):
+            raise
+        listing.notes.append(f"{file.name} has no table of its own, so only its attachments are listed")
+        return
     for table in tables:
         label = f"{file.name} ({table.title})" if len(tables) > 1 else file.name
         listing.notes += [f"{label}: {note}" for note in table.notes]
@@ -171,7 +195,7 @@ def _summary(listing: _Listing, by: Unit, file_count: int, skipped: Skipped) -> 
         )
     lines += map(note_line, listing.notes[:_NOTES_SHOWN])
     if len(listing.notes) > _NOTES_SHOWN:
-        lines.append(note_line(f"There are {len(listing.notes) - _NOTES_SHOWN:,} more notes on these tables"))
+        lines.append(note_line(f"There are {len(listing.notes) - _NOTES_SHOWN:,} more notes on these files"))
     return "\n".join(lines)
 
 

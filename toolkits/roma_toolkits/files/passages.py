@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from roma_toolkits.formats.pdfs import without_ligatures
+from roma_toolkits.formats.pdfs import NOT_READ, without_ligatures
 from roma_toolkits.formats.text import Document, pages
 from roma_toolkits.paths import AllowedPath
 
@@ -21,25 +21,38 @@ _UNSPACED_SCRIPT = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\u
 _ZERO_WIDTH_SPACE = "\u200b"
 
 
+class Place(NamedTuple):
+    """Where a passage is in its file. 0 stands for what does not apply."""
+
+    line: int = 0
+    """The record's line in a JSON Lines file."""
+    own_page: int = 0
+    """The page of a PDF, or the slide."""
+    part: int = 0
+    """The page of that text, as `read` gives it, if it has several."""
+
+    @property
+    def fragment(self) -> str:
+        numbers = {"line": self.line, "page": self.own_page, "part": self.part}
+        return "&".join(f"{name}={number}" for name, number in numbers.items() if number)
+
+
 class Passage(NamedTuple):
     title: str
     text: str
-    line: int
-    """The record's line in a JSON Lines file, and otherwise 0."""
-    page: int
-    """0 in a document of one page."""
+    place: Place
 
 
-def passages(file: AllowedPath) -> Iterator[Passage]:
+def passages(file: AllowedPath, whole: Document) -> Iterator[Passage]:
     """A file's passages, with their title and text in indexed form."""
-    for line, document in _documents(file):
+    for place, document in _documents(file, whole):
         title = _indexed_form(document.title[:_MAX_TITLE_CHARACTERS] or Path(file.name).stem)
         all_pages = pages(document.text)
         for number, page in enumerate(all_pages, 1):
-            page_number = number if len(all_pages) > 1 else 0
+            page_place = place._replace(part=number if len(all_pages) > 1 else 0)
             for part in pages(page, PASSAGE_CHARACTERS):
                 if part.strip():
-                    yield Passage(title, _indexed_form(part.strip()), line, page_number)
+                    yield Passage(title, _indexed_form(part.strip()), page_place)
 
 
 def read_record(line: str) -> Document:
@@ -76,14 +89,16 @@ def character_pairs(words: list[str]) -> list[str]:
     return pairs
 
 
-def _documents(file: AllowedPath) -> Iterator[tuple[int, Document]]:
-    whole = file.document()
-    if file.suffix not in JSON_LINES:
-        yield 0, whole
-        return
-    for number, line in enumerate(whole.text.split("\n"), 1):
-        if line.strip():
-            yield number, read_record(line)
+def _documents(file: AllowedPath, whole: Document) -> Iterator[tuple[Place, Document]]:
+    if len(whole.page_lines) > 1:
+        for number, page in enumerate(whole.own_pages(), 1):
+            yield Place(own_page=number), Document(whole.title, page.partition("\n")[2].replace(NOT_READ, "").rstrip())
+    elif file.suffix in JSON_LINES:
+        for number, line in enumerate(whole.text.split("\n"), 1):
+            if line.strip():
+                yield Place(line=number), read_record(line)
+    else:
+        yield Place(), whole
 
 
 def _indexed_form(text: str) -> str:

@@ -1,10 +1,12 @@
-"""The files that a path or a glob names, in natural order. Everything here blocks."""
+"""The files that a path or a glob names. Everything here blocks."""
 
 import re
 import unicodedata
 from fnmatch import fnmatchcase
 
 from roma_engine import ToolError
+from roma_toolkits.archives import all_inside, find_inside, split_at_container
+from roma_toolkits.formats.kinds.containers import ARCHIVES
 from roma_toolkits.paths import AllowedPath, PathGuard, Skipped
 
 _WILDCARD = re.compile(r"[*?\[{]")
@@ -15,6 +17,8 @@ _NAMES_IN_ERROR = 15
 
 def select(guard: PathGuard, path: str, skipped: Skipped) -> list[AllowedPath]:
     """At least one file. A name that exists is never taken for a glob, so `report [1].pdf` is that file."""
+    if split := split_at_container(guard, path):
+        return _inside(*split)
     try:
         start = guard.find(path)
     except ToolError as error:
@@ -26,7 +30,21 @@ def select(guard: PathGuard, path: str, skipped: Skipped) -> list[AllowedPath]:
         files = list(guard.walk(start.path, skipped))
         if not files:
             raise ToolError(f"{start.name} has no files. {_what_is_there(guard, '')}")
-    return sorted(files, key=lambda file: natural_order(file.name))
+    return files
+
+
+def _inside(container: AllowedPath, wanted: str) -> list[AllowedPath]:
+    """The members that a name, a folder or a glob within the container means."""
+    name = f"{container.name}/{wanted.rstrip('/')}"
+    inside = all_inside(container, ARCHIVES)
+    files = [file for file in inside if file.name == name or file.name.startswith(f"{name}/")]
+    if not files and _WILDCARD.search(wanted):
+        patterns = [_folded(choice).split("/") for choice in _choices(wanted)]
+        for file in inside:
+            parts = _folded(file.name.removeprefix(f"{container.name}/")).split("/")
+            if any(_fits(parts, pattern) for pattern in patterns):
+                files.append(file)
+    return files or [find_inside(container, name)]
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:

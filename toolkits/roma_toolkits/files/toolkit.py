@@ -1,6 +1,5 @@
 """The `files` toolkit: writes stay in the workspace, and reads also reach the roots."""
 
-import hashlib
 import shutil
 from contextlib import suppress
 from typing import Annotated
@@ -9,14 +8,15 @@ from anyio.to_thread import run_sync
 from pydantic import Field
 
 from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
+from roma_toolkits import archives
 from roma_toolkits.files.grep import grep
 from roma_toolkits.files.items import CHUNK_CHARACTERS, Request, Unit, list_items
-from roma_toolkits.files.reading import read_lines, read_page
+from roma_toolkits.files.reader import OcrLanguage, Reader
+from roma_toolkits.files.reading import deliver, read_lines, read_page, save_image
 from roma_toolkits.formats import text
 from roma_toolkits.isolated import isolated
-from roma_toolkits.paths import MAX_FILE_BYTES, RESULTS, AllowedPath, PathGuard
+from roma_toolkits.paths import MAX_FILE_BYTES, AllowedPath, PathGuard
 
-IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 MAX_IMAGE_BYTES = 20_000_000
 
 _IMAGE_SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF")
@@ -27,29 +27,42 @@ LineNumber = Annotated[int, Field(ge=0)]
 class Options(Strict):
     timeout_seconds: float = Field(60, gt=0, le=86_400)
     items_seconds: float = Field(1_800, gt=0, le=86_400)
+    ocr_language: OcrLanguage = "eng"
 
 
 def toolkit(config: ToolkitConfig) -> Toolkit:
     options = Options.model_validate(config.options)
+    reader = Reader(options.ocr_language, config.home)
 
     async def guard_for(context: ToolContext) -> PathGuard:
         return await run_sync(PathGuard, context.folder, config.roots, config.home, context.mask)
 
     async def read(
-        path: str, context: ToolContext, page: int = 1, start_line: LineNumber = 0, end_line: LineNumber = 0
+        path: str,
+        context: ToolContext,
+        page: int = 1,
+        start_line: LineNumber = 0,
+        end_line: LineNumber = 0,
+        pdf_page: LineNumber = 0,
     ) -> ToolResult:
-        """Read one page of a text, PDF or HTML file, or look at an image.
+        """Read one page of a text, PDF, Office, HTML, e-mail or zip file, or look at an image.
 
-        `start_line` and `end_line` give those lines, numbered.
+        `start_line` and `end_line` give those lines, numbered. `pdf_page` gives that page of a PDF, or that slide.
         """
         guard = await guard_for(context)
-        file = await run_sync(guard.find, path)
-        if file.suffix in IMAGES:
+        seconds = options.timeout_seconds
+        if archives.may_be_member(path):
+            file = await isolated(archives.find, guard, path, seconds=seconds)
+        else:
+            file = await run_sync(guard.find, path)
+        if file.suffix in text.IMAGES:
             return await _show_image(file, context)
         if start_line or end_line:
+            if pdf_page:
+                raise ToolError("Give either pdf_page, or start_line and end_line.")
             first = start_line or 1
-            return await isolated(read_lines, file, first, end_line or None, page, seconds=options.timeout_seconds)
-        return await isolated(read_page, file, page, seconds=options.timeout_seconds)
+            return await isolated(read_lines, file, reader, first, end_line or None, page, seconds, seconds=seconds)
+        return await deliver(await isolated(read_page, file, reader, page, pdf_page, seconds, seconds=seconds), context)
 
     async def write(path: str, content: str, context: ToolContext) -> str:
         """Create or replace a text file in the workspace."""
@@ -83,7 +96,8 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         Case is ignored. `path` narrows the search to a file or folder, and `glob` to names such as *.md.
         """
         guard = await guard_for(context)
-        return await isolated(grep, guard, pattern, path, glob, page, seconds=options.timeout_seconds)
+        seconds = options.timeout_seconds
+        return await isolated(grep, guard, reader, pattern, path, glob, page, seconds, seconds=seconds)
 
     async def items(
         path: str,
@@ -101,8 +115,9 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         if line_numbers and by == "row":
             raise ToolError("A row has no line numbers. Leave `line_numbers` out: its number is the field `row`.")
         guard = await guard_for(context)
-        request = Request(path, by, size, line_numbers, options.timeout_seconds)
-        return await isolated(list_items, guard, request, seconds=options.items_seconds)
+        request = Request(path, by, size, line_numbers, options.items_seconds)
+        each_file = reader._replace(file_seconds=options.timeout_seconds)
+        return await isolated(list_items, guard, each_file, request, seconds=options.items_seconds)
 
     async def mkdir(path: str, context: ToolContext) -> str:
         """Make a folder in the workspace."""
@@ -139,15 +154,15 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
 
 
 async def _show_image(file: AllowedPath, context: ToolContext) -> ToolResult:
-    content = await run_sync(file.content)
+    is_member = isinstance(file, archives.Member)
+    content = await isolated(file.content) if is_member else await run_sync(file.content)
     name = file.name
     if len(content) > MAX_IMAGE_BYTES:
         raise ToolError(f"{name} is over the limit of {MAX_IMAGE_BYTES // 10**6} MB for an image. Scale it down.")
     if not content.startswith(_IMAGE_SIGNATURES):
         raise ToolError(f"{name} is not a PNG, JPEG, GIF or WebP image. Save it as one.")
-    if not file.in_workspace:  # A result can only show images that are in the workspace.
-        digest = await run_sync(hashlib.sha256, content)
-        name = await context.write(f"{RESULTS}/image-{digest.hexdigest()[:16]}{file.suffix}", content)
+    if is_member or not file.in_workspace:
+        name = await save_image(content, file.suffix, context)
     return ToolResult(text=f"The image {file.name}.", images=[name], sources=[file.source()])
 
 

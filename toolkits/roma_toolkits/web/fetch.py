@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from anyio import fail_after, to_thread
 
 from roma_engine import Source, ToolContext, ToolError, ToolResult
-from roma_toolkits.formats.text import extract, page
+from roma_toolkits.formats.text import Document, document_page, extract
 from roma_toolkits.http.client import CONNECT_SECONDS, USER_AGENT, download
 from roma_toolkits.isolated import isolated
 
@@ -34,19 +34,19 @@ _HEADERS = {
 
 
 async def paged(
-    context: ToolContext, name: str, number: int, load: Callable[[], Awaitable[tuple[Source, str]]]
+    context: ToolContext, name: str, number: int, load: Callable[[], Awaitable[tuple[Source, Document]]]
 ) -> ToolResult:
     """One page of a document that the run loads only once."""
-    documents: dict[str, tuple[Source, str]] = context.state.setdefault("web", {})
-    source, text = documents.pop(name) if name in documents else await load()
-    documents[name] = (source, text)  # The least recently read comes first.
+    documents: dict[str, tuple[Source, Document]] = context.state.setdefault("web", {})
+    source, document = documents.pop(name) if name in documents else await load()
+    documents[name] = (source, document)  # The least recently read comes first.
     if len(documents) > CACHED_DOCUMENTS:
         del documents[next(iter(documents))]
-    body = await to_thread.run_sync(page, text, number)
+    body, _ = await to_thread.run_sync(document_page, document, number)
     return ToolResult(text=f"{source.title}\n{source.uri[:400]}\n\n{body}".strip(), sources=[source.model_copy()])
 
 
-async def fetch(url: str, allow_private: bool) -> tuple[Source, str]:
+async def fetch(url: str, allow_private: bool) -> tuple[Source, Document]:
     """Where the URL led, and the text found there."""
     url = url.strip()
     if not _SCHEME.match(url):
@@ -57,7 +57,8 @@ async def fetch(url: str, allow_private: bool) -> tuple[Source, str]:
     document = await isolated(extract, content, name, media_type, seconds=READ_SECONDS)
     if not document.text.strip():
         raise ToolError("The page has no text. It may need JavaScript; use another source.")
-    return Source(title=document.title[:200], uri=str(response.url)), document.text
+    source = Source(title=document.title[:200], uri=str(response.url), page_count=len(document.page_lines))
+    return source, document
 
 
 async def _get(url: str, allow_private: bool) -> tuple["httpx.Response", bytes]:

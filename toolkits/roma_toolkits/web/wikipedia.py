@@ -6,13 +6,21 @@ from urllib.parse import quote
 from anyio import Semaphore
 
 from roma_engine import Source, ToolError
+from roma_toolkits.formats.document import Document
+from roma_toolkits.formats.kinds.html import read_html
 from roma_toolkits.http.client import USER_AGENT, Advice, RateLimit, Reply, Service
+from roma_toolkits.isolated import isolated
+from roma_toolkits.web.fetch import READ_SECONDS
 from roma_toolkits.web.search import Found
 
 PAGE_SIZE = 8
 SNIPPET_CHARACTERS = 600
 MAX_CONCURRENCY = 3
 _BUSY = ("maxlag", "ratelimited", "cirrussearch-too-busy-error")
+_NO_ARTICLE = ("missingtitle", "invalidtitle")
+# The classes of footnote marks, which would pass for citations, and of what a reader of the page does not see or need.
+_NOT_ARTICLE = ("reference", "mw-cite-backlink", "mw-editsection", "navbox", "navbar", "sortkey")
+_HIDDEN = "self::span[contains(translate(@style, ' ', ''), 'display:none')]"
 
 
 def _status(reply: Reply) -> int:
@@ -20,9 +28,15 @@ def _status(reply: Reply) -> int:
     if reply.status != 200 or not isinstance(reply.body, dict):
         return reply.status
     error = reply.body.get("error")
-    if not isinstance(error, dict):
+    if not isinstance(error, dict) or error.get("code") in _NO_ARTICLE:
         return reply.status
     return 429 if error.get("code") in _BUSY else 400
+
+
+def _read_article(markup: str, title: str) -> Document:
+    """This runs in a worker process."""
+    tests = [f"contains(concat(' ', @class, ' '), ' {name} ')" for name in _NOT_ARTICLE]
+    return read_html(markup, title, leave_out=f"//*[{' or '.join([*tests, _HIDDEN])}]")
 
 
 class Wikipedia:
@@ -37,7 +51,8 @@ class Wikipedia:
 
     async def find(self, words: str, language: str, page: int) -> Found:
         search = {"generator": "search", "gsrsearch": words, "gsrlimit": PAGE_SIZE, "gsroffset": (page - 1) * PAGE_SIZE}
-        body = await self._query(language, {**search, "exintro": 1, "exchars": SNIPPET_CHARACTERS})
+        openings = {"prop": "extracts", "explaintext": 1, "exintro": 1, "exchars": SNIPPET_CHARACTERS}
+        body = await self._request(language, {"action": "query", **search, **openings})
         hits = sorted(body.get("query", {}).get("pages", []), key=lambda hit: hit["index"])
         rows = [
             {"title": hit["title"], "url": self._link(language, hit["title"]), "snippet": hit.get("extract")}
@@ -50,24 +65,24 @@ class Wikipedia:
             note += f" Page {page + 1} has more results."
         return Found(rows, [note])
 
-    async def article(self, title: str, language: str) -> tuple[Source, str]:
+    async def article(self, title: str, language: str) -> tuple[Source, Document]:
         if "|" in title:
             raise ToolError("Give one title, without '|'.")
-        body = await self._query(language, {"titles": title, "redirects": 1})
-        pages = body.get("query", {}).get("pages")
-        if not pages or not pages[0].get("extract"):
+        request = {"action": "parse", "page": title, "prop": "text", "redirects": 1}
+        body = await self._request(language, request | {"disableeditsection": 1, "disabletoc": 1})
+        if not body.get("parse", {}).get("text"):
             raise ToolError(f"Wikipedia ({language}) has no article {title!r}. Search with query to find its title.")
-        article = pages[0]
-        return Source(title=article["title"], uri=self._link(language, article["title"])), article["extract"]
+        name = body["parse"]["title"]
+        document = await isolated(_read_article, body["parse"]["text"], name, seconds=READ_SECONDS)
+        return Source(title=name, uri=self._link(language, name)), document
 
     async def aclose(self) -> None:
         for service in self._services.values():
             await service.aclose()
 
-    async def _query(self, language: str, request: dict[str, Any]) -> Any:
-        always = {"action": "query", "format": "json", "formatversion": 2, "prop": "extracts", "explaintext": 1}
+    async def _request(self, language: str, request: dict[str, Any]) -> Any:
         async with self._slots:
-            reply = await self._service(language).get("/w/api.php", always | request)
+            reply = await self._service(language).get("/w/api.php", {"format": "json", "formatversion": 2} | request)
         return reply.body
 
     def _service(self, language: str) -> Service:

@@ -84,4 +84,5 @@ def _record(item: Item, finding: Finding | None) -> Record:
         return Record(item.name, None, "skipped", None)
     result = finding.result
     is_disputed = any(gap.code == DISPUTED for gap in result.gaps)
-    return Record(item.name, finding.node_id, DISPUTED if is_disputed else result.status, result.data)
+    status = "partial" if item.is_partial and result.status == "completed" else result.status
+    return Record(item.name, finding.node_id, DISPUTED if is_disputed else status, result.data)

@@ -154,4 +154,5 @@ def passed_on(item: Item, finding: Finding | None, *, has_schema: bool) -> Item:
     if finding is None or finding.result.failed:
         return Item(name=item.name, error="The step before gave no result for this item.")
     fields = item.fields | item.value if isinstance(item.value, dict) else item.fields
-    return Item(name=item.name, value=finding.result.data if has_schema else finding.result.text, fields=fields)
+    value = finding.result.data if has_schema else finding.result.text
+    return Item(name=item.name, value=value, fields=fields, is_partial=item.is_partial)

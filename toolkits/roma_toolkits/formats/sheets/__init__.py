@@ -1,22 +1,24 @@
-"""Typed tables from CSV, JSON and xlsx files, with a note on each liberty taken. Everything here blocks."""
+"""Typed tables from CSV, JSON and workbooks, with a note on each liberty taken. Everything here blocks."""
 
 from roma_engine import ToolError
 from roma_toolkits.formats.delimited import split, unfenced
 from roma_toolkits.formats.encodings import decode
+from roma_toolkits.formats.parsing import OLD_OFFICE_SIGNATURE, ZIP_SIGNATURE
 from roma_toolkits.formats.sheets.grids import from_grid, left_out_table
 from roma_toolkits.formats.sheets.records import from_json
 from roma_toolkits.formats.sheets.sheet import Sheet
-from roma_toolkits.formats.sheets.workbooks import from_workbook
+from roma_toolkits.formats.sheets.workbooks import WORKBOOKS, from_workbook
 
 LEFT_OUT = ": left out"  # Ends the name of a table of left-out rows. No worksheet can have a colon in its name.
-
-_OLD_OFFICE_SIGNATURE = b"\xd0\xcf\x11\xe0"
-_ZIP_SIGNATURE = b"PK\x03\x04"
 
 
 def read_sheets(content: bytes, suffix: str) -> dict[str, Sheet]:
     """A file's tables by sheet name or JSON key, the largest first, and then those of left-out rows."""
-    found = [(name, sheet) for name, sheet in _read(content, suffix).items() if sheet.columns]
+    return by_size(_read(content, suffix))
+
+
+def by_size(tables: dict[str, Sheet]) -> dict[str, Sheet]:
+    found = [(name, sheet) for name, sheet in tables.items() if sheet.columns]
     if not found:
         raise ToolError("It holds no table. A table is a header with rows below it, or a JSON list of objects.")
     found.sort(key=lambda item: item[1].length * len(item[1].columns), reverse=True)
@@ -36,11 +38,11 @@ def from_text(text: str) -> Sheet:
 def _read(content: bytes, suffix: str) -> dict[str, Sheet]:
     if not content.strip():
         raise ToolError("The file is empty. Export it again.")
-    if content.startswith(_OLD_OFFICE_SIGNATURE):
-        raise ToolError("It is an old or password-protected workbook. Save it as xlsx or CSV, without a password.")
-    if content.startswith(_ZIP_SIGNATURE):
+    if content.startswith((ZIP_SIGNATURE, OLD_OFFICE_SIGNATURE)):
         return from_workbook(content)
     text = decode(content)
     if suffix in (".json", ".jsonl", ".ndjson"):
         return from_json(unfenced(text))
+    if suffix in WORKBOOKS and text.lstrip().startswith("<"):
+        raise ToolError("It is XML, not a workbook. Open it in a spreadsheet, and save it as xlsx.")
     return {"": from_text(text)}

@@ -6,6 +6,7 @@ up. Any other row is kept, and a note points out those that may not be data.
 
 import math
 import re
+from decimal import Decimal
 from itertools import pairwise
 
 from roma_toolkits.formats.cells.numbers import parse_amount
@@ -15,11 +16,13 @@ from roma_toolkits.formats.sheets.rows import Row, check_columns, filled, first_
 from roma_toolkits.formats.sheets.sheet import Sheet, typed_sheet
 
 _QUOTED_CHARACTERS = 200
-_TOTAL_TOLERANCE = 0.001  # A total may be the sum of the figures before they were rounded.
+_SAMPLE = 20
+_FLOAT_NOISE = 1e-12
 _TOTAL_WORDS = "(grand )?(totals?|totale|totaal|sum|summe|gesamt|suma|итого|合计|合計)"
 _TOTAL = re.compile(rf"{_TOTAL_WORDS}:?", re.I)
 _SUMMARY = re.compile(rf"({_TOTAL_WORDS}|sub-?totals?|average|mean|median)\b.{{0,20}}|all", re.I)
-_FOOTNOTE = re.compile(r"[*#†(\[].*|.*:.*|(\S+\s+){3}.*", re.S)  # A mark, a colon, or at least four words.
+# A mark before some words, a label such as "Source:", or a sentence of at least six words.
+_FOOTNOTE = re.compile(r"([*†‡]+|#\s|[(\[]\w[)\]]).*\w.*|(\w+ ){0,2}\w+:(\s.*)?|(\S+\s+){5}.*", re.S)
 
 
 def from_grid(grid: list[Row], *, semicolons: bool = False, is_json: bool = False) -> Sheet:
@@ -47,6 +50,8 @@ def from_grid(grid: list[Row], *, semicolons: bool = False, is_json: bool = Fals
         header = [header[index] for index in used]
         rows = [[row[index] for index in used] for row in rows]
     sheet = typed_sheet(header, rows, semicolons=semicolons, is_json=is_json)
+    if filled(header) and is_labels(header) and rows and _is_all_text(sheet, rows):
+        notes.append(f"All is text, so the first row was taken as column names. If it is data, add {_quote([header])}")
     return Sheet(sheet.columns, notes + sheet.notes, left_out=above + totals + footnotes, rows=rows)
 
 
@@ -92,20 +97,31 @@ def _split_off_footnotes(header: Row, body: list[Row]) -> tuple[list[Row], list[
 
 
 def _ends_with_total(rows: list[Row]) -> bool:
-    """Whether the last row is called a total, and each of its numbers is the sum of the two or more rows above."""
+    """Whether the last row is called a total, and all else in it is the sum of the two or more rows above."""
     if len(rows) < 3 or not _TOTAL.fullmatch(first_filled(rows[-1])):
         return False
-    columns = [index for index, cell in enumerate(rows[-1]) if not is_labels([cell])]
-    return bool(columns) and all(_last_is_sum(rows, column) for column in columns)
+    columns = [index for index, cell in enumerate(rows[-1]) if cell != ""][1:]
+    totals = [_checked_total(rows, column) for column in columns]
+    return None not in totals and any(totals)  # That zeros add up to zero shows nothing.
 
 
-def _last_is_sum(rows: list[Row], column: int) -> bool:
+def _checked_total(rows: list[Row], column: int) -> Decimal | None:
+    """The column's last number, if it is the sum of the others. Fractions may have been rounded after adding."""
     for mark in ".,":
         *parts, last = [parse_amount(row[column], mark) for row in rows]
-        total = sum(float(part.value) for part in parts if part)
-        if last and math.isclose(total, float(last.value), rel_tol=_TOTAL_TOLERANCE):
-            return True
-    return False
+        if last is None or not last.value.is_finite():
+            continue
+        total = sum(part.value for part in parts if part and part.value.is_finite())
+        decimals = -int(last.value.as_tuple().exponent)
+        rounding = Decimal(10) ** -decimals if decimals > 0 else 0
+        if abs(total - last.value) <= rounding or math.isclose(total, last.value, rel_tol=_FLOAT_NOISE):
+            return last.value
+    return None
+
+
+def _is_all_text(sheet: Sheet, rows: list[Row]) -> bool:
+    """Then nothing shows whether the first row names the columns."""
+    return all(column.type == "VARCHAR" for column in sheet.columns.values()) and all(map(is_labels, rows[:_SAMPLE]))
 
 
 def _used_columns(header: Row, rows: list[Row]) -> list[int]:

@@ -12,8 +12,9 @@ _ROWS_COMPARED = 20  # How far below a possible header to look for what its colu
 _DETAIL_CELLS = 2  # An export's details are pairs, such as "Exported by" and a name.
 _YEAR = re.compile(r"(18|19|20|21)\d\d")
 _DATE = re.compile(r"\d{4}[-/]\d\d?([-/]\d\d?([ T]\d.*)?)?|\d\d?[-/]\d{4}|\d\d?[-/.]\d\d?[-/.]\d{2,4}( \d.*)?")
+_ADDRESS = re.compile(r"https?://\S+|[\w.+-]+@[\w-]+\.[\w.-]+")
 
-Kind = Literal["empty", "label", "year", "date", "number"]
+Kind = Literal["empty", "label", "year", "date", "number", "address"]
 
 
 def find_header(grid: list[Row]) -> int | None:
@@ -72,11 +73,11 @@ def _is_header_with_gaps(grid: list[Row], index: int, full: int) -> bool:
 
 
 def _is_data(grid: list[Row], index: int) -> bool:
-    """Each column votes. A number is data; a year or a date is a name unless more of its kind stand below it."""
+    """Each column votes. A number is data; a year, date or address is a name unless more stand below it."""
     for_data = 0
     for_header = 0
     for kind, below in _kinds(grid, index):
-        if kind == "number" or (kind in ("year", "date") and kind == below):
+        if kind == "number" or (kind in ("year", "date", "address") and kind == below):
             for_data += 1
         elif kind != "empty" and below not in ("label", "empty"):
             for_header += 1
@@ -100,6 +101,8 @@ def _kind(cell: Any) -> Kind:
         return "date"
     if _YEAR.fullmatch(text):
         return "year"
+    if _ADDRESS.fullmatch(text):
+        return "address"
     if text and is_labels([cell]):
         return "label"
     if text.startswith("#") or not re.search(r"\d", text):  # A missing value says nothing about its column.

@@ -1,23 +1,23 @@
-"""A PDF's text, with its tables' columns kept apart and its form fields. Everything here blocks."""
+"""One page's text in reading order, with its superscripts and the rows and columns of its tables."""
 
-import io
-import logging
-import math
 import re
 import unicodedata
+from collections import Counter
 from itertools import pairwise
 from statistics import median
 from typing import Any, NamedTuple
 
-from roma_engine import ToolError
-from roma_toolkits.formats.document import Document, paged_document
+from roma_toolkits.formats.pdfs.drawing import Drawing, position
 
-MAX_PDF_PAGES = 5_000
 MAX_PDF_COLUMN = 200  # Text may be placed far off the page.
 
 _WIDE_CHARACTER = 0.6  # A generous width for one character, as a share of the font size.
 _CELL_GAP_CHARACTERS = 2  # A wider gap than this parts two cells rather than two words.
 _SMALL_PRINT = 0.9  # A superscript's font is smaller than this share of the font before it.
+_SAME_BASELINE = 0.25  # As a share of the font size.
+_MIN_TORN_CELLS = 3
+_MIN_TORN_ROWS = 5
+_WORDS_PER_CELL = 4
 _SHORT_NUMBER = re.compile(r"[-−]?\d[\d,]{0,7} ?")
 _LIGATURES = re.compile("[\ufb00-\ufb06]")
 _SUPERSCRIPTS = str.maketrans("0123456789-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻")
@@ -32,60 +32,66 @@ class _Piece(NamedTuple):
     size: float
 
 
-def read_pdf(content: bytes, label: str) -> Document:
-    """`label` names the file in errors."""
-    from pypdf import PdfReader
-
-    logging.getLogger("pypdf").setLevel(logging.ERROR)
-    try:
-        reader = PdfReader(io.BytesIO(content))
-        if reader.is_encrypted and not reader.decrypt(""):
-            raise ToolError(f"{label} is protected by a password. Save a copy without one.")
-        if len(reader.pages) > MAX_PDF_PAGES:
-            raise ToolError(f"{label} has more than {MAX_PDF_PAGES:,} pages. Split it.")
-        texts = [_page_text(page).strip("\n") for page in reader.pages]
-        title = str(reader.metadata.title or "") if reader.metadata else ""
-    except ToolError:
-        raise
-    except Exception as error:  # A damaged file makes pypdf raise nearly anything.
-        raise ToolError(f"{label} is a damaged PDF ({error}). Export it again.") from error
-
-    form = _form_text(reader)
-    if not any(texts) and not form:
-        raise ToolError(f"{label} has no text, so it is probably a scan. Run OCR on it first.")
-    unread = [(number, f"Page {number} of {label} has no text.") for number, text in enumerate(texts, 1) if not text]
-    document = paged_document(title.strip(), "PDF page", [text or "(no text on this page)" for text in texts], unread)
-    whole = document.text + form
-    return document._replace(text=whole.encode(errors="replace").decode())  # A broken font can give lone surrogates.
-
-
 def without_ligatures(text: str) -> str:
     return _LIGATURES.sub(lambda ligature: unicodedata.normalize("NFKC", ligature[0]), text)
 
 
-def _page_text(page: Any) -> str:
+def page_text(page: Any, drawing: Drawing) -> str:
     """A page in reading order, with superscripts and tables kept. pypdf's layout mode would mix columns of prose."""
     lines: list[list[_Piece]] = [[]]
     visited = []
 
     def visit(text: str, page_matrix: list[float], text_matrix: list[float], _font: Any, size: float) -> None:
         visited.append(text)
-        x = text_matrix[4] * page_matrix[0] + text_matrix[5] * page_matrix[2] + page_matrix[4]
-        y = text_matrix[4] * page_matrix[1] + text_matrix[5] * page_matrix[3] + page_matrix[5]
-        size = abs(size) * math.hypot(*text_matrix[2:4]) * math.hypot(*page_matrix[2:4])
+        x, y, size = position(page_matrix, text_matrix, size)
         for index, part in enumerate(without_ligatures(text).split("\n")):
             if index > 0:
                 lines.append([])
             if part:
                 lines[-1].append(_Piece(part, x, y, size))
 
-    plain: str = page.extract_text(visitor_text=visit)
+    plain: str = page.extract_text(
+        visitor_text=visit, visitor_operand_before=drawing.before, visitor_operand_after=drawing.after
+    )
     visible = [piece for line in lines for piece in line if piece.text.strip() and piece.size >= 1]
     if not visible or "".join(visited) != plain:  # The positions do not account for the whole text.
         return without_ligatures(plain).strip()
     left_margin = min(piece.x for piece in visible)
     character_width = median(piece.size for piece in visible) / 2
+    by_baseline = _by_baseline(visible)
+    if _has_torn_table(by_baseline, without_ligatures(plain)):
+        return "\n".join(_row_text(line, left_margin, character_width) for line in by_baseline)
     return "\n".join(_line_text(line, left_margin, character_width) for line in lines)
+
+
+def _by_baseline(pieces: list[_Piece]) -> list[list[_Piece]]:
+    """The page's lines as the eye sees them, whatever the order in which they were drawn."""
+    lines: list[list[_Piece]] = []
+    for piece in sorted(pieces, key=lambda piece: -piece.y):
+        if not lines or lines[-1][0].y - piece.y > piece.size * _SAME_BASELINE:
+            lines.append([])
+        lines[-1].append(piece)
+    return [sorted(line, key=lambda piece: piece.x) for line in lines]
+
+
+def _has_torn_table(lines: list[list[_Piece]], plain: str) -> bool:
+    """Whether most lines are rows of short cells that were not drawn in a row. Columns of prose have longer pieces."""
+    drawn = "".join(plain.split())
+    torn = Counter[int]()
+    for line in lines:
+        words = [word for piece in line for word in piece.text.split()]
+        if len(line) >= _MIN_TORN_CELLS and len(words) <= _WORDS_PER_CELL * len(line) and "".join(words) not in drawn:
+            torn[len(line)] += 1
+    alike = max(torn.values(), default=0)
+    return alike >= _MIN_TORN_ROWS and alike > len(lines) / 2
+
+
+def _row_text(cells: list[_Piece], left_margin: float, character_width: float) -> str:
+    text = ""
+    for cell in cells:
+        column = int(min(MAX_PDF_COLUMN, (cell.x - left_margin) / character_width))
+        text = text.ljust(column) + cell.text.strip() + "  "
+    return text.rstrip()
 
 
 def _line_text(line: list[_Piece], left_margin: float, character_width: float) -> str:
@@ -117,21 +123,3 @@ def _is_superscript(piece: _Piece, previous: _Piece, text_before: str) -> bool:
     if piece.size >= previous.size * _SMALL_PRINT or not _SHORT_NUMBER.fullmatch(piece.text):
         return False
     return piece.y > previous.y or text_before[-1:].isdigit()
-
-
-def _form_text(reader: Any) -> str:
-    """The filled fields, which are no part of any page's text."""
-    lines = []
-    try:
-        for name, field in (reader.get_fields() or {}).items():
-            if "/V" not in field:
-                continue
-            value = field["/V"]
-            label = field.get("/TU") or name
-            if value and isinstance(value, str | list):
-                lines.append(f"{label}: {value}")
-    except Exception:  # pypdf may raise anything here too, but the pages are still worth reading.
-        lines = ["Note: The fields are damaged and cannot be read."]
-    if not lines:
-        return ""
-    return "\n\n[PDF form fields]\n" + "\n".join(lines)
