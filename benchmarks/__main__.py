@@ -4,7 +4,7 @@ import sys
 
 import anyio
 
-from benchmarks import citations, reliability, waiting, weight
+from benchmarks import citations, host_mode, reliability, waiting, weight
 
 ALL = {
     benchmark.__name__: benchmark
@@ -13,6 +13,7 @@ ALL = {
         *(weight.engine, weight.ten_thousand, weight.start_up, weight.history, weight.soak),
         *(reliability.crashes, reliability.verification),
         citations.hostile_text,
+        host_mode.respond,
     )
 }
 

@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 import anyio
 
-from roma_engine.errors import StoreError, first_cause
+from roma_engine.errors import NotFound, StoreError, first_cause
 from roma_engine.loop.solve import solve_root
 from roma_engine.runtime.run import Run, Services, Sharing
 from roma_engine.storage.records import RunRecord, Step
@@ -38,6 +38,9 @@ class Ending:
 UNFINISHED = Ending("running")
 WAITING = Ending("waiting")  # No status: the run was marked idle, which gave up the lease too.
 
+Linger = Callable[[Run], Awaitable[bool]]
+"""Waits while a run has nothing to do and no lease. True if it is to go on from memory."""
+
 
 @asynccontextmanager
 async def open_run(
@@ -55,24 +58,30 @@ async def open_run(
         yield run
 
 
-async def own(run: Run) -> None:
-    """Work on a claimed run. However this ends, the lease is free afterwards; a StoreError is passed on."""
+async def own(run: Run, *, linger: Linger | None = None) -> Ending:
+    """Work on a claimed run. However this ends, the lease is free afterwards; a StoreError is passed on.
+
+    With `linger`, a run that only waits stays in memory, so that an answer need not replay the whole tree. It holds
+    no lease meanwhile, and goes on only if no other process has claimed it since.
+    """
     ending = UNFINISHED
+    lease = _Lease(run, linger)
     try:
-        ending = await attend(run, partial(_solve_and_save, run), _Lease(run))
+        ending = await attend(run, partial(_solve_and_save, run), lease)
     except Exception as caught:  # The last resort: a bug interrupts the run, and loses nothing.
         error = first_cause(caught)
         if isinstance(error, StoreError):
             raise error from None
-        if not isinstance(error, Fenced):
+        if not isinstance(error, Fenced | NotFound):
             message = scrub(f"{type(error).__name__}: {error}", run.secrets)
             log.error("Run %s met an internal error: %s", run.id, message)
             message = f"An internal error stopped the run; please report it. {message}"
             ending = Ending("interrupted", ("internal", message))
     finally:
-        if ending is not WAITING:
+        if lease.is_held:
             with anyio.move_on_after(RELEASE_SECONDS, shield=True), suppress(Fenced):
                 await run.store.release(run.record, run.clock.seconds, ending.status, ending.error)
+    return ending
 
 
 class Duty(Protocol[Outcome]):
@@ -122,8 +131,10 @@ class _Lease:
 
     node_id = None
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, linger: Linger | None) -> None:
+        self.is_held = True
         self._run = run
+        self._linger = linger
         self._renewed = anyio.current_time()
 
     @property
@@ -151,8 +162,28 @@ class _Lease:
         if current.idle:
             return None
         keep = run.journal.must_keep_owner
-        marked = await run.store.mark_idle(run.record, run.clock.seconds, awaited=run.journal.awaited, keep_lease=keep)
-        return WAITING if marked and not keep else None
+        if not await self._mark_idle(keep_lease=keep) or keep:
+            return None
+        self.is_held = False
+        return None if await self._linger_and_reclaim() else WAITING
+
+    async def _mark_idle(self, *, keep_lease: bool) -> bool:
+        run = self._run
+        journal = run.journal
+        # Looking for abandoned questions takes a pass over all that wait. A cluster's workers ask them unseen.
+        awaited = journal.awaited if journal.may_have_abandoned or run.workers else None
+        journal.may_have_abandoned = False
+        is_marked = await run.store.mark_idle(run.record, run.clock.seconds, awaited=awaited, keep_lease=keep_lease)
+        if not is_marked and awaited is not None:
+            journal.may_have_abandoned = True
+        return is_marked
+
+    async def _linger_and_reclaim(self) -> bool:
+        run = self._run
+        if self._linger and await self._linger(run):
+            self._renewed = anyio.current_time()
+            self.is_held = await run.store.reclaim(run.record)
+        return self.is_held
 
 
 async def _solve_and_save(run: Run) -> Ending:

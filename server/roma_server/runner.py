@@ -8,13 +8,16 @@ from anyio.abc import TaskGroup
 
 from roma_engine import RomaError
 from roma_engine.errors import NotFound, first_cause
-from roma_engine.owner import open_run, own
+from roma_engine.owner import WAITING, Ending, open_run, own
+from roma_engine.runtime.run import Run
 from roma_engine.storage.records import RunRecord
 from roma_engine.storage.store import LEASE_SECONDS, Store
 from roma_server.config import settings
 from roma_server.wiring.services import Wiring
 
 CONTEND_SECONDS = 1  # How often to look whether another owner's lease has lapsed.
+LINGER_SECONDS = 120  # How long a waiting run stays in memory. Beside so long a wait, a replay costs little.
+MOST_LINGERING = 16  # Each holds its tree in memory, and whatever its tools have opened.
 
 
 class Runner(Protocol):
@@ -52,14 +55,19 @@ class LocalRunner:
         self._attended: set[str] = set()
         self._asked_again: set[str] = set()
         """The runs that were resumed again since their state was last read."""
+        self._lingering: dict[str, anyio.CancelScope] = {}
+        """The runs that wait in memory, the longest first. Cancelling its scope puts one down."""
 
     def is_attended(self, run: RunRecord) -> bool:
-        return run.id in self._attended or is_attended_elsewhere(self._store, run)
+        is_in_hand = run.id in self._attended and run.id not in self._lingering
+        return is_in_hand or run.id in self._asked_again or is_attended_elsewhere(self._store, run)
 
     async def resume(self, run_id: str) -> None:
         self.faults.pop(run_id, None)
         self._asked_again.add(run_id)
-        if run_id not in self._attended:
+        if run_id in self._lingering:
+            self._store.wake(run_id)
+        elif run_id not in self._attended:
             self._attended.add(run_id)
             self._tasks.start_soon(self._attend, run_id)
 
@@ -85,17 +93,52 @@ class LocalRunner:
                     continue  # An answer came while the state was being read.
                 return
             claimed = None if run.owned else await self._store.claim(run_id)
-            if claimed:
-                await self._work(claimed)
-            else:
+            if not claimed:
                 await signal.wait(CONTEND_SECONDS)
+            elif await self._work(claimed) is WAITING and run_id not in self._asked_again:
+                return  # If it has been answered, that was through another process, which sees to it.
 
-    async def _work(self, claimed: RunRecord) -> None:
+    async def _work(self, claimed: RunRecord) -> Ending | None:
         spec = await self._store.spec(claimed.id)
         try:
             services = self._wiring.services(settings.load(), spec)
         except RomaError as error:
             await self._store.release(claimed, claimed.seconds, "interrupted", ("settings", str(error)))
-            return
+            return None
         async with open_run(services, claimed, spec, await self._store.steps(claimed.id)) as run:
-            await own(run)
+            return await own(run, linger=self._linger)
+
+    async def _linger(self, run: Run) -> bool:
+        """Wait for a caller of this process to give the run something to do. False if it is to be put down."""
+        if len(self._lingering) >= MOST_LINGERING:
+            self._lingering.pop(next(iter(self._lingering))).cancel()
+        with anyio.move_on_after(LINGER_SECONDS) as scope:
+            self._lingering[run.id] = scope
+            try:
+                return await self._wait_for_caller(run) and self._is_up_to_date(run)
+            finally:
+                self._lingering.pop(run.id, None)
+        return False
+
+    async def _wait_for_caller(self, run: Run) -> bool:
+        while True:
+            signal = self._store.signal(run.id)
+            was_asked = run.id in self._asked_again
+            current = await self._store.run(run.id)
+            if current.token != run.record.token or not run.activity.idle:
+                return False
+            if was_asked and not current.settled:
+                return True
+            if not signal.event.is_set():  # Otherwise a caller may have asked while the state was being read.
+                self._asked_again.discard(run.id)
+            await signal.event.wait()
+
+    def _is_up_to_date(self, run: Run) -> bool:
+        """Whether the run has what opening it afresh would give it: today's models and tools, and its folder."""
+        try:
+            today = self._wiring.services(settings.load(), run.spec)
+        except RomaError:
+            return False
+        had = run.services
+        is_same = today.models == had.models and today.toolkits == had.toolkits and today.secrets == had.secrets
+        return is_same and run.workspace.folder.is_dir()

@@ -127,6 +127,7 @@ class FunctionModel:
         return Reply(text=reply) if isinstance(reply, str) else reply
 
 
+@dataclass(frozen=True)
 class Host:
     """The caller as the model. Its steps wait in the journal for an answer, so it has nothing to call."""
 

@@ -50,11 +50,14 @@ class Journal:
         """The nodes that max_items binds. They are not among `nodes`."""
         self.unanswered = 0
         """How many requests wait for the host."""
+        self.may_have_abandoned = True
+        """Whether the store may hold a question for which no branch waits any longer."""
         self._store = store
         self._run = run
         self._activity = activity
         self._observe = observe
         self._waits: dict[str, _Wait] = {}
+        self._waits_that_keep_run = 0
         self._paths: dict[str, list[str]] = defaultdict(list)
         for step in self.recorded.values():
             self._paths[step.node_id].append(step.path)
@@ -149,7 +152,7 @@ class Journal:
 
     @property
     def must_keep_owner(self) -> bool:
-        return any(wait.keeps_run for wait in self._waits.values())
+        return self._waits_that_keep_run > 0
 
     async def ask(
         self, step: Step, kind: type[Output], prepare: Callable[[Step], Awaitable[None]], *, keeps_run: bool = False
@@ -163,9 +166,16 @@ class Journal:
                 await prepare(step)
             except Failure as failure:
                 await self._fail(step, failure)
-            await self._store.writer.record(self._run, step)
+            await self._record_question(step)
         await self.wait_for_any([step.id], anyio.Event(), keeps_run=keeps_run)
         return replay(self.recorded[step.id], kind)
+
+    async def _record_question(self, step: Step) -> None:
+        try:
+            await self._store.writer.record(self._run, step)
+        except BaseException:  # The commit goes ahead, even if this branch is cancelled.
+            self.may_have_abandoned = True
+            raise
 
     async def wait_for_any(self, step_ids: Collection[str], woken: anyio.Event, *, keeps_run: bool) -> bool:
         """Count as waiting until one of these steps is answered, or `woken` is set. False if one already is."""
@@ -174,12 +184,15 @@ class Journal:
         wait = _Wait(woken, keeps_run)
         for step_id in step_ids:
             self._waits[step_id] = wait
+        if keeps_run:
+            self._waits_that_keep_run += 1
         self._activity.park()
         try:
             await woken.wait()
         finally:
             for step_id in step_ids:
-                self._waits.pop(step_id, None)
+                if self._waits.pop(step_id, None):
+                    self.may_have_abandoned = True
             self._end(wait)
         return True
 
@@ -206,6 +219,8 @@ class Journal:
         """The branch counts as busy from this moment, so the run is not taken for idle before it next runs."""
         if not wait.counts_as_busy:
             wait.counts_as_busy = True
+            if wait.keeps_run:
+                self._waits_that_keep_run -= 1
             self._activity.wake()
             wait.woken.set()
 

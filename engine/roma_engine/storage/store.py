@@ -154,20 +154,38 @@ class Store(Queries):
             )
         return RunRecord.of(rows[0]) if rows else None
 
+    async def reclaim(self, run: RunRecord) -> bool:
+        """Become the owner again, if the run can advance and nobody else has claimed it. This updates `run.token`."""
+        async with self._changing(run.id) as transaction:
+            rows = await transaction.execute(
+                f"UPDATE runs SET token = token + 1, lease_until = {self.database.now} + {LEASE_SECONDS}"
+                " WHERE id = ? AND token = ? AND status = 'running' AND idle = 0 RETURNING token",
+                (run.id, run.token),
+            )
+        if rows:
+            run.token = rows[0][0]
+        return bool(rows)
+
     async def renew(self, run: RunRecord, seconds: float) -> None:
         """Extend the lease, even a lapsed one, as long as nobody else has claimed the run."""
         changes = f"seconds = ?, lease_until = {self.database.now} + {LEASE_SECONDS}"
         async with self.database.transaction() as transaction:
             await _update_as_owner(transaction, run, changes, seconds)
 
-    async def mark_idle(self, run: RunRecord, seconds: float, *, awaited: Collection[str], keep_lease: bool) -> bool:
-        """Note that the run only waits. False if an answer has come that `run.answers` does not count."""
+    async def mark_idle(
+        self, run: RunRecord, seconds: float, *, awaited: Collection[str] | None, keep_lease: bool
+    ) -> bool:
+        """Note that the run only waits. False if an answer has come that `run.answers` does not count.
+
+        If `awaited` is given, every other waiting step is made void.
+        """
         async with self._changing(run.id) as transaction:
             answers = await _update_as_owner(transaction, run, "seconds = ?", seconds)
             if answers != run.answers:
                 return False
             await _update_as_owner(transaction, run, "idle = 1" if keep_lease else "idle = 1, lease_until = 0")
-            await _void_waiting_steps(transaction, run.id, but=awaited)
+            if awaited is not None:
+                await _void_waiting_steps(transaction, run.id, but=set(awaited))
         return True
 
     async def mark_busy(self, run: RunRecord) -> None:
