@@ -8,8 +8,9 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from roma_engine.errors import explain
-from roma_engine.text.json_replies import Unusable, check_schema, read_json
+from roma_engine.text.json_replies import Unusable, read_json
 from roma_engine.text.strings import shorten
+from roma_engine.text.validation import check_schema
 from roma_engine.tools.toolbox import Toolbox
 from roma_engine.values.tasks import HUMAN, Combine, Finding, Plan, Subtask
 

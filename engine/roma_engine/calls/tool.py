@@ -17,9 +17,10 @@ from roma_engine.runtime.journal import dump
 from roma_engine.runtime.run import Place
 from roma_engine.storage.records import UNKNOWN, Step
 from roma_engine.storage.writer import Fenced
-from roma_engine.text.json_replies import violation
+from roma_engine.support.json_values import call_key, is_too_deep
 from roma_engine.text.strings import scrub, shorten
-from roma_engine.tools.protocol import Tool, ToolResult, call_key
+from roma_engine.text.validation import violation
+from roma_engine.tools.protocol import Tool, ToolResult
 from roma_engine.values.tasks import Approval, Source
 
 PREVIEW_CHARACTERS = 8000  # The most of one result that a prompt holds.
@@ -155,6 +156,8 @@ class _ToolCall:
                 result = await self._call_guarded(context)
         finally:
             free_slot()
+        if is_too_deep(result.data):
+            result.data = None  # It could not be read back. The text holds the same.
         outcome = Outcome.model_validate(scrub(result.model_dump(), run.secrets))
         for source in outcome.sources:
             source.node_id = at.task.id

@@ -18,8 +18,8 @@ from roma_engine.runtime.budget import WORKING_SHARE, Amount, passed
 from roma_engine.runtime.journal import Output, dump
 from roma_engine.runtime.run import Place, trace_ids
 from roma_engine.storage.records import Step
+from roma_engine.support.json_values import call_key
 from roma_engine.text.strings import mask, scrub
-from roma_engine.tools.protocol import call_key
 from roma_engine.values.tasks import Approval, Decision, Gap, Source, Usage
 
 Value = RootModel[JsonValue]

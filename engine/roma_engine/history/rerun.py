@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from roma_engine.history import reuse
 from roma_engine.history.tree import SHAPING_ROLES, Node, round_of, shape
 from roma_engine.storage.records import UNKNOWN, Step
-from roma_engine.tools.protocol import call_key
+from roma_engine.support.json_values import call_key
 from roma_engine.values.spec import LIMIT_CODES, ROOT
 from roma_engine.values.tasks import Decision, Override
 

@@ -4,8 +4,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
+from roma_engine.support.json_values import TOO_DEEP, is_too_deep
 from roma_engine.text.strings import defuse, fair_share, shorten
 from roma_engine.values.tasks import Source, Usage
 
@@ -21,6 +22,11 @@ class Call(BaseModel):
     carry: dict[str, Any] | None = Field(
         default=None, description="Fields that the provider wants back with this call, such as a thought signature."
     )
+
+    @field_validator("arguments", mode="before")
+    @classmethod
+    def _keep_storable(cls, arguments: Any) -> Any:
+        return f"JSON that {TOO_DEEP}" if is_too_deep(arguments) else arguments
 
 
 class Message(BaseModel):

@@ -21,9 +21,9 @@ from roma_engine.roles.turns.tool_use import use_tools
 from roma_engine.roles.turns.window import Window
 from roma_engine.runtime.run import Place, Run
 from roma_engine.storage.records import Step
+from roma_engine.support.json_values import call_key
 from roma_engine.text.json_replies import Unusable
 from roma_engine.tools import search
-from roma_engine.tools.protocol import call_key
 from roma_engine.values.tasks import Finding, Gap, Result, Source
 
 MOST_CORRECTIONS = 2

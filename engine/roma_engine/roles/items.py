@@ -10,9 +10,10 @@ from typing import Any
 from roma_engine.citations.bibliography import Bibliography
 from roma_engine.roles.sections import Section, background, instructions
 from roma_engine.runtime.run import Place
-from roma_engine.text.json_replies import Unusable, read_json, violation
+from roma_engine.text.json_replies import Unusable, read_json
 from roma_engine.text.strings import defuse, size_in_bytes
 from roma_engine.text.templates import as_text
+from roma_engine.text.validation import violation
 from roma_engine.values.tasks import Item, Task
 
 ITEM_FRAME = 30  # Characters of tags around one item.

@@ -147,7 +147,8 @@ class RequestWriter:
         """The sections, less the room that is kept for later turns. The history has `taken` its part already."""
         sections = self._prompt.sections
         left = room - taken
-        is_whole = sum(self._window.size(str(section)) + len(SEPARATOR) for section in sections) <= left
+        texts = [str(section.clipped(left)) for section in sections]
+        is_whole = sum(self._window.size(text) + len(SEPARATOR) for text in texts) <= left
         if has_tools:
             kept = room // 3
         elif is_whole:

@@ -1,7 +1,7 @@
 """The parts of a prompt: fixed instructions, and tagged sections that are cut to fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 
@@ -42,6 +42,12 @@ class Section:
         if self.is_verbatim:
             return self.body
         return tagged(self.tag, self.body, self.label)
+
+    def clipped(self, room: int) -> "Section":
+        """Enough of it to show whether it fits. Every node may be shown one huge context, and must not read it all."""
+        if len(self.body) <= room:
+            return self
+        return replace(self, body=self.body[: max(room, 0) + 1])
 
 
 def background(at: Place, bibliography: Bibliography, *, with_files: bool = True) -> list[Section]:
@@ -88,7 +94,8 @@ async def fit(run: Run, step: Step, sections: Sequence[Section], room: int) -> s
         others = [section for section in sections if not section.is_verbatim]
         start = await fit(run, step, others, max(room - size(verbatim), SMALLEST_SECTION * len(others)))
         return SEPARATOR.join([start, *verbatim])
-    texts = [str(section) for section in sections]
+    clipped = [section.clipped(room) for section in sections]
+    texts = [str(section) for section in clipped]
     sizes = [size(text) + len(SEPARATOR) for text in texts]
     if sum(sizes) <= room:
         return SEPARATOR.join(texts)
@@ -97,7 +104,7 @@ async def fit(run: Run, step: Step, sections: Sequence[Section], room: int) -> s
         return await fit(run, step, _merged_around_task(sections), room)
     for index, section in enumerate(sections):
         if sizes[index] > cap:
-            frame = sizes[index] - size(section.body)
+            frame = sizes[index] - size(clipped[index].body)
             body = await cut(run, step, section.body, cap - frame)
             texts[index] = tagged(section.tag, body, section.label)
     return SEPARATOR.join(texts)

@@ -5,7 +5,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from roma_engine.text.strings import scrub, shorten
+from roma_engine.support.json_values import MOST_LEVELS, is_too_deep
+from roma_engine.text.strings import scrub
+from roma_engine.text.validation import violation
 
 _OPENING = re.compile(r"[{\[]")
 _SURELY_JSON = re.compile(r'\{\s*"|\[\s*[{\["]')
@@ -43,9 +45,18 @@ def values(text: str) -> Iterator[Any]:
             continue
         except ValueError:
             if _LIKELY_JSON.match(span):  # Not every bracket in prose is a list.
-                import json_repair
+                yield from _repaired(span)
 
-                yield scrub(json_repair.loads(span, skip_json_loads=True))
+
+def _repaired(span: str) -> Iterator[Any]:
+    import json_repair
+
+    try:
+        value = json_repair.loads(span, skip_json_loads=True)
+    except (ValueError, RecursionError):
+        return
+    if not is_too_deep(value):
+        yield scrub(value)
 
 
 def first_object(text: str) -> dict[str, Any] | str:
@@ -71,6 +82,8 @@ def _candidates(text: str) -> list[str]:
 
 def _loads(text: str) -> Any:
     value = json.loads(text, strict=False, parse_constant=lambda _: None)
+    if is_too_deep(value):
+        raise RecursionError  # As the parser itself does, further down.
     return scrub(value) if "\\u" in text else value
 
 
@@ -93,45 +106,6 @@ def bracketed(text: str) -> Iterator[str]:
             position = opening.end()
 
 
-def check_schema(schema: dict[str, Any]) -> str | None:
-    """What is wrong with a JSON Schema, if anything."""
-    from jsonschema import Draft202012Validator, SchemaError, validators
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
-
-    try:
-        validators.validator_for(schema, Draft202012Validator).check_schema(schema)
-    except SchemaError as error:
-        return f"at {error.json_path}: {shorten(error.message, 300)}"
-    written = json.dumps(schema)
-    if re.search(r'"\$ref": "(?!#)', written):
-        return "a $ref must point inside the schema, starting with #"
-    if '"$id"' in written:
-        return None  # References are then relative to it, and only validating a value shows whether they lead anywhere.
-    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
-    for reference in re.findall(r'"\$ref": ("#(?:[^"\\]|\\.)*")', written):
-        try:
-            resolver.lookup(json.loads(reference))
-        except (Unresolvable, TypeError, ValueError):
-            return f"the $ref {shorten(reference, 200)} leads nowhere"
-    return None
-
-
-def violation(value: Any, schema: dict[str, Any]) -> str | None:
-    """How a value fails a schema, if it does. A reference is never fetched."""
-    from jsonschema import Draft202012Validator, exceptions, validators
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-    try:
-        error = exceptions.best_match(validator.iter_errors(value))
-    except (Unresolvable, RecursionError):
-        return "the schema has a $ref that leads nowhere"
-    return f"at {error.json_path}: {shorten(error.message, 300)}" if error else None
-
-
 def read_data(text: str, schema: dict[str, Any]) -> Any:
     """The value in a text that satisfies a schema."""
     first_problem = None
@@ -142,7 +116,8 @@ def read_data(text: str, schema: dict[str, Any]) -> Any:
         if problem is None:
             return value
         first_problem = first_problem or problem
-    raise Unusable(f"Reply with only JSON that satisfies the schema; {first_problem or 'no JSON was found'}.")
+    problem = first_problem or f"no JSON of at most {MOST_LEVELS} levels was found"
+    raise Unusable(f"Reply with only JSON that satisfies the schema; {problem}.")
 
 
 def unwrap_list(value: Any) -> Any:

@@ -1,10 +1,8 @@
 """What a toolkit is to the engine."""
 
 import inspect
-import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from hashlib import sha256
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Literal, Protocol, get_args, get_type_hints
@@ -16,11 +14,6 @@ from roma_engine.errors import ToolError, explain
 from roma_engine.values.tasks import Approval, Decision, Gap, Item, Kind, Source, Strict, Usage
 
 Effects = Literal["none", "workspace", "outside"]
-
-
-def call_key(name: str, arguments: object) -> str:
-    """The same for identical calls. It is part of stored step paths."""
-    return sha256(json.dumps([name, arguments], sort_keys=True).encode()).hexdigest()[:12]
 
 
 class ToolResult(BaseModel):

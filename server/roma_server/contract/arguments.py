@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from roma_engine import Strict, Subtask
-from roma_engine.text.json_replies import check_schema
+from roma_engine.support.json_values import TOO_DEEP, is_too_deep
 from roma_engine.text.strings import scrub
+from roma_engine.text.validation import check_schema
 from roma_engine.values.spec import Review
 from roma_engine.values.tasks import Combine
 
@@ -42,10 +43,17 @@ class Arguments(Strict):
     @model_validator(mode="before")
     @classmethod
     def _as_declared(cls, data: Any) -> Any:
+        _refuse_too_deep(data)
         data = _coerce_fields(scrub(data), cls)
         if isinstance(data, dict) and isinstance(data.get("subtasks"), list):
             data["subtasks"] = [_coerce_fields(entry, Subtask) for entry in data["subtasks"]]
+        _refuse_too_deep(data)  # What came as text has been parsed since.
         return data
+
+
+def _refuse_too_deep(data: Any) -> None:
+    if is_too_deep(data):
+        raise ValueError(f"an argument {TOO_DEEP}; flatten it")
 
 
 def _coerce_fields(data: Any, model: type[Strict]) -> Any:

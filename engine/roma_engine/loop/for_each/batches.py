@@ -12,8 +12,8 @@ from roma_engine.loop.for_each.items import Template
 from roma_engine.loop.node import Node
 from roma_engine.roles import items as item_prompts
 from roma_engine.runtime.run import Place
+from roma_engine.support.json_values import call_key
 from roma_engine.text.templates import as_text
-from roma_engine.tools.protocol import call_key
 from roma_engine.values.spec import LIMIT_CODES
 from roma_engine.values.tasks import Brief, Item, Result, Task
 

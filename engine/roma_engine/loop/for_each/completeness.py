@@ -7,7 +7,8 @@ from typing import Any
 
 from roma_engine.calls.tool import PREVIEW_CHARACTERS
 from roma_engine.loop.node import Node
-from roma_engine.tools.protocol import ToolResult, call_key
+from roma_engine.support.json_values import call_key
+from roma_engine.tools.protocol import ToolResult
 from roma_engine.values.tasks import Gap, Result
 
 _PAGE_FOOTER = re.compile(r"\[page (\d+) of (\d+)[^\]\n]*\]\s*\Z")

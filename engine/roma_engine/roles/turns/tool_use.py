@@ -9,7 +9,7 @@ from roma_engine.errors import Failure
 from roma_engine.models.protocol import Call
 from roma_engine.runtime.activity import Gate
 from roma_engine.runtime.run import Place
-from roma_engine.text.json_replies import violation
+from roma_engine.text.validation import violation
 from roma_engine.tools.protocol import Tool
 from roma_engine.values.tasks import Approval, Source
 
