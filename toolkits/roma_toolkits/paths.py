@@ -243,3 +243,11 @@ def _is_hidden_in_root(name: str) -> bool:
 def _printable(name: str) -> str:
     """A file name may hold bytes that are not UTF-8, which could be neither stored nor sent."""
     return os.fsencode(name).decode(errors="replace")
+
+
+def writable_as(workspace: Path, path: str, suffixes: Sequence[str]) -> AllowedPath:
+    """Where a tool that makes only these kinds of file may write one."""
+    file = PathGuard(workspace).writable(path)
+    if file.suffix not in suffixes:
+        raise ToolError(f"This tool cannot write {file.name}. End the name with {' or '.join(suffixes)}.")
+    return file

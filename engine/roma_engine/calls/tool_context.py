@@ -6,13 +6,15 @@ The ToolContext protocol, in tools/protocol.py, says what each method promises.
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Generic
+from typing import Generic, Literal
 
 import anyio
 from pydantic import JsonValue, RootModel
 
+from roma_engine.calls import media
 from roma_engine.calls.file_writers import name_to_write
 from roma_engine.models.protocol import Reply
+from roma_engine.models.provider.media import Order
 from roma_engine.runtime.activity import Fork
 from roma_engine.runtime.budget import WORKING_SHARE, Amount, passed
 from roma_engine.runtime.journal import Output, dump
@@ -121,6 +123,10 @@ class RunAccess:
 
         value = await (self._at / f"once-{name}").step("checkpoint", Value, act)
         return value.root
+
+    async def generate(self, kind: Literal["image", "speech"], text: str, *, voice: str = "", form: str = "") -> bytes:
+        with self._waiting():  # The request takes a model's slot.
+            return await media.generate(self._at, Order(kind, text, voice, form))
 
     async def version(self, name: str, digest: str) -> bytes | None:
         run = self._run

@@ -254,7 +254,7 @@ class _Candidate:
                 await self._caller.probe(self.model)
             except Setback as setback:
                 # Any other refusal shows that the provider is there, and the calls will meet it themselves.
-                if setback.fault.code in ATTEMPTS and not _is_hopeless(setback.fault):
+                if setback.fault.code in ATTEMPTS and not is_hopeless(setback.fault):
                     self.health.probe_failed(setback.fault)
                     return
             self.health.probe_succeeded()
@@ -284,8 +284,8 @@ class _Candidate:
         if fault.code == "too_long" and attempts <= MOST_REFITS:
             await self._caller.make_room()
             return
-        if fault.code not in ATTEMPTS or _is_hopeless(fault):
-            self.error = _as_error(fault)
+        if fault.code not in ATTEMPTS or is_hopeless(fault):
+            self.error = as_error(fault)
             return
 
         is_wrong_address = fault.code == "unreachable" and not self.health.address.was_reached
@@ -293,31 +293,31 @@ class _Candidate:
             self.health.failed(fault)
         if attempts < ATTEMPTS[fault.code]:
             if self.health.state != "down":  # Otherwise the pause is the wait.
-                await self._caller.back_off(_backoff_seconds(fault, attempts))
+                await self._caller.back_off(backoff_seconds(fault, attempts))
         elif is_wrong_address:
-            self.error = _as_error(fault)
+            self.error = as_error(fault)
         else:
             self._verdict = Failure(fault.code, f"{fault.message} (after {attempts} attempts)")
             self.health.doubt()
 
 
-def _is_hopeless(fault: Fault) -> bool:
+def is_hopeless(fault: Fault) -> bool:
     return fault.is_final or (fault.retry_after or 0) > LONGEST_RETRY_AFTER_SECONDS
 
 
-def _as_error(fault: Fault) -> Failure | Interruption:
+def as_error(fault: Fault) -> Failure | Interruption:
     if fault.code in REMEDIES:
         return Interruption(fault.code, f"{REMEDIES[fault.code]}. ({fault.message})")
     if fault.is_final:
         return Interruption(fault.code, f"The day's quota is spent. Resume the run when it renews. ({fault.message})")
-    if _is_hopeless(fault):
+    if is_hopeless(fault):
         return Interruption(fault.code, f"The provider asks for a wait of {fault.retry_after:.0f} s. ({fault.message})")
     if fault.code == "too_long":
         return Failure(fault.code, f"The prompt does not fit. {WINDOW_REMEDY}. ({fault.message})")
     return Failure(fault.code, fault.message)
 
 
-def _backoff_seconds(fault: Fault, attempts: int) -> float:
+def backoff_seconds(fault: Fault, attempts: int) -> float:
     """With jitter, so that calls which failed together do not return together."""
     if fault.retry_after is not None:
         return fault.retry_after * random.uniform(1, 1.1)

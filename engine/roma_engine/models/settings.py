@@ -17,7 +17,13 @@ REPLY_TOKENS = 8192
 REASONING_REPLY_TOKENS = 32_000  # Reasoning counts as output, and providers advise at least 25,000.
 CHARACTERS_A_PROMPT_TOKEN = 3  # It leaves a margin for text that is denser than English prose.
 
-_OF_ONE_PROVIDER = frozenset({"api_base", "api_key", "options", "input_usd_per_million", "output_usd_per_million"})
+MEDIA_PRICES = {"image": "usd_per_image", "speech": "usd_per_million_characters"}
+"""The tables of the models that make media, each with the setting for its price."""
+
+_MEDIA_FIELDS = ("model", "api_base", "api_key", "timeout_seconds", "options")
+_OF_ONE_PROVIDER = frozenset(
+    {*MEDIA_PRICES.values(), "api_base", "api_key", "options", "input_usd_per_million", "output_usd_per_million"}
+)
 _RESERVED_OPTIONS = {
     "model": "model",
     "api_base": "api_base",
@@ -53,6 +59,8 @@ class ModelSettings(Strict):
     vision: bool | None = None
     input_usd_per_million: float | None = Field(default=None, ge=0)
     output_usd_per_million: float | None = Field(default=None, ge=0)
+    usd_per_image: float | None = Field(default=None, ge=0)
+    usd_per_million_characters: float | None = Field(default=None, ge=0)
     rpm: int | None = Field(default=None, ge=1)
     tpm: int | None = Field(default=None, ge=1)
     fallback: str | None = None
@@ -99,6 +107,18 @@ class ModelSettings(Strict):
             native_tools=native_tools,
             vision=bool(known.get("supports_vision")) if self.vision is None else self.vision,
         )
+
+
+def check_fields(table: str, settings: ModelSettings) -> None:
+    """Refuse a setting that means nothing to this table's sort of model."""
+    if table in MEDIA_PRICES:
+        if settings.model == "host":
+            raise ValueError(f"[models.{table}] needs a model, as provider/model")
+        misplaced = settings.model_fields_set - {*_MEDIA_FIELDS, MEDIA_PRICES[table]}
+    else:
+        misplaced = settings.model_fields_set & set(MEDIA_PRICES.values())
+    if misplaced:
+        raise ValueError(f"[models.{table}] has no use for {', '.join(sorted(misplaced))}")
 
 
 def provider_of(model: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
 from roma_engine.models.protocol import Host, Model
+from roma_engine.models.provider.media import MediaModel
 from roma_engine.runtime.activity import Activity
 from roma_engine.runtime.budget import Budget, Clock, LocalBudget
 from roma_engine.runtime.journal import Journal, Output, dump
@@ -56,6 +57,8 @@ class Services:
     model_slots: Slots
     tool_slots: Slots
     toolkits: Mapping[str, Toolkit] = field(default_factory=dict)
+    media: Mapping[str, MediaModel] = field(default_factory=dict)
+    """The `image` and `speech` models, where they are set."""
     secrets: tuple[str, ...] = ()
     tabulate: Callable[[ToolResult, str, ToolContext], Awaitable[ToolResult]] | None = None
     """Turns a large tabular result into a table of the given name."""

@@ -94,6 +94,9 @@ class ToolContext(Protocol):
     async def once(self, name: str, action: Callable[[], Awaitable[JsonValue]]) -> JsonValue:
         """Do something as a step of its own, with the files that it writes. A resume gets the recorded value."""
 
+    async def generate(self, kind: Literal["image", "speech"], text: str, *, voice: str = "", form: str = "") -> bytes:
+        """A picture, or speech as mp3 or wav, from the run's model for it. It is paid from the run's budget, once."""
+
     async def version(self, name: str, digest: str) -> bytes | None:
         """A file as it was when it had this SHA-256. If that version was not kept, the file as it is, if it is."""
 

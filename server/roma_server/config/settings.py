@@ -17,7 +17,7 @@ from pydantic import AfterValidator, Field, SecretStr, ValidationError, field_va
 
 from roma_engine import Limits, RomaError, Strict, ToolError
 from roma_engine.errors import explain, unknown
-from roma_engine.models.settings import ModelSettings, not_inherited
+from roma_engine.models.settings import MEDIA_PRICES, ModelSettings, check_fields, not_inherited
 from roma_engine.support.variables import UnsetVariable, Variables
 from roma_engine.values.spec import Atomizer, Verify
 from roma_toolkits.formats.text import decode
@@ -51,12 +51,27 @@ class Shape(Strict):
     @field_validator("models", mode="before")
     @classmethod
     def _known_roles(cls, models: Any) -> Any:
-        known = ("default", *ROLES, *KINDS)
+        known = ("default", *ROLES, *KINDS, *MEDIA_PRICES)
         if isinstance(models, dict):
             for name in models:
                 if name not in known:
                     raise ValueError(unknown("key", name, known))
         return models
+
+    @field_validator("models")
+    @classmethod
+    def _fitting_fields(cls, models: dict[str, ModelSettings]) -> dict[str, ModelSettings]:
+        for name, table in models.items():
+            check_fields(name, table)
+        return models
+
+    @model_validator(mode="after")
+    def _media_by_default(self) -> Self:
+        """Setting a model for it turns the toolkit on, unless the toolkits are listed."""
+        is_wanted = self.models.keys() & MEDIA_PRICES.keys() and "toolkits" not in self.model_fields_set
+        if is_wanted and "media" not in self.toolkits:
+            self.toolkits.append("media")
+        return self
 
 
 class Profile(Shape):

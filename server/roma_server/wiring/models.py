@@ -7,7 +7,8 @@ from roma_engine.models.fallback import WithFallback
 from roma_engine.models.health import Address, Health
 from roma_engine.models.protocol import Host, Model
 from roma_engine.models.provider import ProviderModel
-from roma_engine.models.settings import ModelSettings, provider_of
+from roma_engine.models.provider.media import MediaModel
+from roma_engine.models.settings import MEDIA_PRICES, ModelSettings, provider_of
 from roma_engine.models.throttle import Throttle
 from roma_server.config.settings import KINDS, ROLES, Shape, merge
 
@@ -23,6 +24,17 @@ def settings_by_role(shape: Shape) -> dict[str, ModelSettings]:
     for kind in KINDS:
         tables[kind] = merge(tables["executor"], written.get(kind, {}))
     return {name: ModelSettings(**table) for name, table in tables.items()}
+
+
+def media_models(shape: Shape) -> dict[str, MediaModel]:
+    """The image and speech models that are set. One that shares the default's provider shares its address and key."""
+    default = shape.models.get("default", ModelSettings())
+    connection = default.model_dump(include={"model", "cli", "command", "api_base", "api_key"}, exclude_unset=True)
+    models = {}
+    for name in MEDIA_PRICES.keys() & shape.models.keys():
+        table = merge(connection, shape.models[name].model_dump(exclude_unset=True))
+        models[name] = MediaModel(ModelSettings(**table))
+    return models
 
 
 class Models:

@@ -19,7 +19,7 @@ from roma_engine.storage.workspace import Blobs, Workspace
 from roma_engine.values.spec import Spec
 from roma_server.config import profiles
 from roma_server.config.settings import Settings, Shape, home
-from roma_server.wiring.models import Models, settings_by_role
+from roma_server.wiring.models import Models, media_models, settings_by_role
 from roma_server.wiring.toolkits import Toolkits, check_toolkits
 
 __all__ = ["Wiring", "check_toolkits"]
@@ -60,12 +60,14 @@ class Wiring:
     def services(self, settings: Settings, spec: Spec) -> Services:
         """For a run: its own choice of toolkits, with today's models, servers and keys."""
         profile = spec.profile if spec.profile in profiles.descriptions(settings) else None
+        shape = profiles.apply(settings, profile)
         return Services(
             store=self.store,
             workspaces=home() / "runs",
             blobs=self._blobs,
             roles=ModelRoles(),
-            models=self.models(profiles.apply(settings, profile)),
+            models=self.models(shape),
+            media=media_models(shape),
             model_slots=self._model_slots,
             tool_slots=self._tool_slots,
             toolkits=self.toolkits(settings, spec.toolkits),

@@ -24,6 +24,7 @@ BUILT_IN = {
     "code": "code.toolkit",
     "data": "data.toolkit",
     "report": "report.toolkit",
+    "media": "media",
     "web": "web.toolkit",
     "documents": "files.documents",
     "coingecko": "crypto.coingecko",

@@ -1,7 +1,6 @@
 """The `report` toolkit: documents, workbooks and charts in the workspace."""
 
 import json
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 from anyio.to_thread import run_sync
@@ -11,7 +10,7 @@ from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitCo
 from roma_toolkits.data.toolkit import cache_folder
 from roma_toolkits.formats.notes import note_line
 from roma_toolkits.isolated import isolated
-from roma_toolkits.paths import MAX_FILE_BYTES, AllowedPath, PathGuard
+from roma_toolkits.paths import MAX_FILE_BYTES, AllowedPath, writable_as
 from roma_toolkits.report import chart as charts
 from roma_toolkits.report import documents
 from roma_toolkits.report.output import Output, Paper
@@ -43,13 +42,13 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
 
         Show a chart with ![caption](chart.png). Citation marks, links and [^footnotes] become the reference list.
         """
-        file = await _target(context, path, documents.SUFFIXES)
+        file = await run_sync(writable_as, context.folder, path, documents.SUFFIXES)
         draft = documents.Draft(markdown, context.folder, file.name, options.paper, citable=context.sources)
         return await _save(context, file, await isolated(documents.write_document, draft, seconds=seconds))
 
     async def workbook(path: str, sheets: Sheets, context: ToolContext) -> ToolResult:
         """Write an .xlsx file. `sheets` maps each sheet's name to DuckDB SQL on the workspace's tables."""
-        file = await _target(context, path, [".xlsx"])
+        file = await run_sync(writable_as, context.folder, path, [".xlsx"])
         cache = await cache_folder(context)
         return await _save(
             context, file, await isolated(query_workbook, context.folder, cache, sheets, seconds=seconds)
@@ -57,20 +56,13 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
 
     async def chart(path: str, sql: str, spec: Spec, context: ToolContext) -> ToolResult:
         """Draw a query's rows as a .png file. `spec` is Vega-Lite without `data`."""
-        file = await _target(context, path, charts.SUFFIXES)
+        file = await run_sync(writable_as, context.folder, path, charts.SUFFIXES)
         cache = await cache_folder(context)
         output = await isolated(charts.draw_chart, context.folder, cache, file.suffix, sql, spec, seconds=seconds)
         return await _save(context, file, output)
 
     tools = [Tool.of(tool, effects="workspace", kinds=("write", "code")) for tool in (document, workbook, chart)]
     return Toolkit("report", "Make Word, PDF and HTML documents, Excel workbooks and charts.", tools)
-
-
-async def _target(context: ToolContext, path: str, suffixes: Sequence[str]) -> AllowedPath:
-    file = await run_sync(lambda: PathGuard(context.folder).writable(path))
-    if file.suffix not in suffixes:
-        raise ToolError(f"This tool cannot write {file.name}. End the name with {' or '.join(suffixes)}.")
-    return file
 
 
 async def _save(context: ToolContext, file: AllowedPath, output: Output) -> ToolResult:

@@ -56,6 +56,16 @@ def introduce(name: str, provider: str) -> None:
     _litellm().model_cost.setdefault(name, {"litellm_provider": provider, "mode": "chat"})
 
 
+async def draw(arguments: dict[str, Any]) -> Any:
+    """LiteLLM's ImageResponse."""
+    return await _litellm().aimage_generation(**arguments)
+
+
+async def speak(arguments: dict[str, Any]) -> bytes:
+    response = await _litellm().aspeech(**arguments)
+    return bytes(response.content)
+
+
 @dataclass
 class Exchange:
     """One request, and as much as came back. That is worth having after an error too, since it is billed."""
