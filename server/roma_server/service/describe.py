@@ -16,6 +16,7 @@ from roma_server.identity import quotas
 from roma_server.recipes import catalogue
 from roma_server.service.input_files import exposes_runs
 from roma_server.service.state import LARGEST_RESULT
+from roma_server.wiring.models import media_models
 from roma_server.wiring.services import Wiring
 
 HEALTH_SECONDS = 20
@@ -31,7 +32,7 @@ async def describe(wiring: Wiring, caller: Caller) -> Description:
         version=version("roma-mcp"),
         home=str(settings.home()) if caller.admin else None,
         executors=await _probe_all(toolkits.values(), current.secrets()),
-        models={name: model.name for name, model in wiring.models(current).items()},
+        models={name: model.name for name, model in (wiring.models(current) | media_models(current)).items()},
         verify=current.verify,
         profiles=profiles.descriptions(current),
         recipes=recipe_entries(with_paths=caller.admin),
