@@ -60,7 +60,6 @@ def start(home, route, stream, monkeypatch):
         servers.append(server)
         monkeypatch.setenv("OLLAMA_API_BASE", server.url)  # LiteLLM's look-up of a model goes by this.
         table = f'model = "{route.model}"\napi_base = "{server.url}"\napi_key = "sk-stand-in-key"'
-        monkeypatch.setenv("ROMA_LIMITS__OUTAGE_SECONDS", "0")  # So that a broken route shows its error at once.
         settings = f"toolkits = []\n{top}\n[models.default]\n{table}\nstream = {json.dumps(stream)}\n{model}"
         (home / "roma.toml").write_text(settings)
         return server

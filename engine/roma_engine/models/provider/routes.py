@@ -12,6 +12,7 @@ from anyio import to_thread
 from roma_engine.models.protocol import Request
 from roma_engine.models.provider import adapter
 from roma_engine.models.provider.formats import Dialect
+from roma_engine.models.provider.images import MEGABYTE, ImageLimits
 from roma_engine.models.provider.listing import Listing
 from roma_engine.models.settings import ModelSettings, provider_of
 
@@ -64,6 +65,13 @@ class Route:
     def binds_reasoning(self) -> bool:
         """Whether reasoning is refused once anything before it in the conversation has changed."""
         return self.is_claude and bool(self.listing.known.get("supports_adaptive_thinking"))
+
+    @property
+    def image_limits(self) -> ImageLimits:
+        if not self.is_claude:
+            return ImageLimits()
+        is_in_a_cloud = self.name.startswith(("bedrock", "vertex_ai"))
+        return ImageLimits(3_750_000 if is_in_a_cloud else 7_500_000, request_bytes=22 * MEGABYTE, side_pixels=8000)
 
     @property
     def takes_tools(self) -> bool:
@@ -167,6 +175,10 @@ class OpenAI(Route):
 class Gemini(Route):
     address_variables = ("GEMINI_API_BASE",)
     streams = True
+
+    @property
+    def image_limits(self) -> ImageLimits:
+        return ImageLimits(request_bytes=14 * MEGABYTE)  # A request with inline data may have 20 MB.
 
     @property
     def takes_schema_with_tools(self) -> bool:

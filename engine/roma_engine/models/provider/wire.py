@@ -1,8 +1,6 @@
 """Requests in the chat-completions form that LiteLLM takes."""
 
-import base64
 import json
-import mimetypes
 from collections.abc import Collection, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -11,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from roma_engine.models.protocol import Call, Message, Request, without_native_tools
-from roma_engine.models.provider import refusals
+from roma_engine.models.provider import images, refusals
 from roma_engine.models.provider.formats import Format, format_for
 from roma_engine.models.provider.routes import Route
 
@@ -19,6 +17,9 @@ SHORTEST_CACHED = 4000  # Characters. Providers cache no less than about a thous
 MEMO = "roma"
 """Our own entry in a reply's `carry`, never sent: the `model` that wrote the rest, the `prefix` that it followed,
 and what was `refused` in this conversation."""
+
+Parts = Mapping[str, dict[str, Any]]
+"""For the path of each image, the part of a message that shows it."""
 
 
 @dataclass
@@ -52,7 +53,8 @@ def write(request: Request, route: Route, refused: Collection[str]) -> Written:
         tools = []
 
     definitions = [{"type": "function", "function": tool.model_dump()} for tool in tools]
-    messages, written.prefix = _messages(request.messages, definitions, route, refused)
+    shown = _images(request.messages, route, written.notes)
+    messages, written.prefix = _messages(request.messages, shown, definitions, route, refused)
     if route.marks_cache and "cache_control" not in refused:
         _mark_cache(messages)
     parameters: dict[str, Any] = {"messages": messages, "temperature": settings.temperature}
@@ -109,7 +111,7 @@ def _memo(message: Message) -> dict[str, Any]:
 
 
 def _messages(
-    messages: list[Message], tools: list[dict[str, Any]], route: Route, refused: Collection[str]
+    messages: list[Message], shown: Parts, tools: list[dict[str, Any]], route: Route, refused: Collection[str]
 ) -> tuple[list[dict[str, Any]], str]:
     """The messages, and their digest if reasoning is bound to it. Reasoning goes back only where it is valid."""
     digest = sha256(json.dumps(tools).encode()) if route.binds_reasoning else None
@@ -118,7 +120,7 @@ def _messages(
         memo = _memo(message)
         is_own = memo.get("model", route.name) == route.name
         is_in_place = digest is None or memo.get("prefix") == digest.hexdigest()
-        entry = _message(message, with_carry=is_own)
+        entry = _message(message, shown, with_carry=is_own)
         if digest:
             digest.update(json.dumps(entry, sort_keys=True).encode())
         if message.carry and is_own and is_in_place and "reasoning" not in refused:
@@ -127,10 +129,10 @@ def _messages(
     return entries, digest.hexdigest() if digest else ""
 
 
-def _message(message: Message, *, with_carry: bool) -> dict[str, Any]:
+def _message(message: Message, shown: Parts, *, with_carry: bool) -> dict[str, Any]:
     entry: dict[str, Any] = {"role": message.role, "content": message.content}
     if message.images:
-        entry["content"] = [_text(message.content), *map(_image, message.images)]
+        entry["content"] = [_text(message.content), *(dict(shown[path]) for path in message.images)]
     if message.call_id:
         entry["tool_call_id"] = message.call_id
     if message.calls:
@@ -152,12 +154,20 @@ def _text(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
 
 
-def _image(path: str) -> dict[str, Any]:
-    try:
-        content = base64.b64encode(Path(path).read_bytes()).decode()
-    except OSError:
-        return _text(f"(The image {Path(path).name} is no longer in the workspace.)")
-    return {"type": "image_url", "image_url": {"url": f"data:{mimetypes.guess_type(path)[0]};base64,{content}"}}
+def _images(messages: list[Message], route: Route, notes: list[str]) -> Parts:
+    paths = [path for message in messages for path in message.images or ()]
+    parts = {}
+    for path in dict.fromkeys(paths):
+        name = Path(path).name
+        try:
+            image = images.encode(Path(path), route.image_limits, len(paths))
+        except OSError:
+            parts[path] = _text(f"(The image {name} is no longer in the workspace.)")
+            continue
+        parts[path] = {"type": "image_url", "image_url": {"url": image.url}}
+        if image.was_scaled:
+            notes.append(f"The image {name} is over the provider's limits, so it was scaled down.")
+    return parts
 
 
 def _mark_cache(messages: list[dict[str, Any]]) -> None:

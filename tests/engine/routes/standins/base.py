@@ -53,7 +53,7 @@ class Heard:
 
     @property
     def role(self):
-        return next(role for role in ROLES if self.text.startswith(shipped_prompts()[role]))
+        return next((role for role in ROLES if self.text.startswith(shipped_prompts()[role])), "probe")
 
 
 @dataclass
