@@ -13,6 +13,7 @@ from pydantic import JsonValue, RootModel
 
 from roma_engine.calls import media
 from roma_engine.calls.file_writers import name_to_write
+from roma_engine.calls.search import search_web
 from roma_engine.models.protocol import Reply
 from roma_engine.models.provider.media import Order
 from roma_engine.runtime.activity import Fork
@@ -151,6 +152,11 @@ class RunAccess:
         with self._waiting():
             step = self._question(name).new_step("relay")
             reply = await journal.ask(step, Reply, prepare, keeps_run=self.handle is None)
+        return reply.text, reply.sources
+
+    async def search_web(self, query: str) -> tuple[str, list[Source]]:
+        with self._waiting():
+            reply = await search_web(self._at / f"search-{call_key(query, None)}", query)
         return reply.text, reply.sources
 
     def on_close(self, cleanup: Callable[[], Awaitable[None]]) -> None:

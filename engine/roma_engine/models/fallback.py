@@ -1,6 +1,6 @@
 """A second model for the calls that the first cannot serve."""
 
-from roma_engine.models.protocol import Model, Reply, Request, Traits
+from roma_engine.models.protocol import Host, Model, Reply, Request, Traits
 from roma_engine.models.retries import DirectCaller, get_reply
 
 
@@ -24,6 +24,11 @@ class WithFallback:
 
     async def complete(self, request: Request) -> Reply:
         return await get_reply(self.models, DirectCaller(request))
+
+
+def members(model: Model | Host) -> tuple[Model | Host, ...]:
+    """The models that may answer for this one."""
+    return model.models if isinstance(model, WithFallback) else (model,)
 
 
 def _highest(prices: list[float | None]) -> float | None:

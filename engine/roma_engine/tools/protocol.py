@@ -107,6 +107,9 @@ class ToolContext(Protocol):
     async def ask_host(self, name: str, role: str, prompt: str) -> tuple[str, list[Source]]:
         """Pass a nested agent's model request up to the host, and wait as `ask` does."""
 
+    async def search_web(self, query: str) -> tuple[str, list[Source]]:
+        """Have the provider of the run's `search` model search the web: its summary, and the pages that it found."""
+
     def on_close(self, cleanup: Callable[[], Awaitable[None]]) -> None:
         """Await `cleanup` when this process stops working on the run, for whatever reason."""
 

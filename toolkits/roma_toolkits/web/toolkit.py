@@ -8,6 +8,7 @@ from roma_engine import Strict, ToolContext, ToolError, Toolkit, ToolkitConfig, 
 from roma_toolkits.http.client import Address, Key, ServiceToolkit, environment
 from roma_toolkits.http.rows import Page
 from roma_toolkits.web.fetch import fetch, paged
+from roma_toolkits.web.provider import ProviderSearch
 from roma_toolkits.web.search import Keyless, Period, Query, SearXNG, Serper
 from roma_toolkits.web.wikipedia import Wikipedia
 
@@ -19,12 +20,15 @@ class Options(Strict):
     api_key: Key = environment("SERPER_API_KEY")
     base_url: Address = ""
     searxng_url: Address = environment("SEARXNG_URL")
+    provider_search: bool = False
     wikipedia_url: Address = ""
     contact: str = Field("", pattern=r"^[ -~]*$")
     allow_private: bool = False
 
 
-def _search_engine(options: Options) -> Serper | SearXNG | Keyless:
+def _search_engine(options: Options) -> ProviderSearch | Serper | SearXNG | Keyless:
+    if options.provider_search:
+        return ProviderSearch()
     if options.api_key:
         return Serper(options.base_url or "https://google.serper.dev", options.api_key)
     if options.searxng_url:
@@ -41,7 +45,7 @@ class Web(ServiceToolkit):
             "web",
             "Search the web, news, papers and Wikipedia, and read pages and PDFs.",
             [self.search, self.news, self.scholar, self.wikipedia, self.fetch],
-            [] if isinstance(self._engine, Keyless) else [self._engine.service],
+            [self._engine.service] if isinstance(self._engine, Serper | SearXNG) else [],
             kinds=("search",),
         )
 
@@ -49,22 +53,29 @@ class Web(ServiceToolkit):
         await super().aclose()
         await self._wikipedia.aclose()
 
-    async def search(self, query: Words, period: Period = "any", locale: Locale = "", page: Page = 1) -> ToolResult:
+    async def search(
+        self, context: ToolContext, query: Words, period: Period = "any", locale: Locale = "", page: Page = 1
+    ) -> ToolResult:
         """Search the web.
 
         Gives titles, URLs and snippets; read a result with fetch. `period` keeps only recent pages.
         """
-        found = await self._engine.find(Query("search", query, page, period, locale))
-        return found.result()
+        return await self._find(Query("search", query, page, period, locale), context)
 
-    async def news(self, query: Words, period: Period = "any", locale: Locale = "", page: Page = 1) -> ToolResult:
+    async def news(
+        self, context: ToolContext, query: Words, period: Period = "any", locale: Locale = "", page: Page = 1
+    ) -> ToolResult:
         """Search news articles."""
-        found = await self._engine.find(Query("news", query, page, period, locale))
-        return found.result()
+        return await self._find(Query("news", query, page, period, locale), context)
 
-    async def scholar(self, query: Words, page: Page = 1) -> ToolResult:
+    async def scholar(self, context: ToolContext, query: Words, page: Page = 1) -> ToolResult:
         """Search scholarly papers."""
-        found = await self._engine.find(Query("scholar", query, page))
+        return await self._find(Query("scholar", query, page), context)
+
+    async def _find(self, query: Query, context: ToolContext) -> ToolResult:
+        if isinstance(self._engine, ProviderSearch):
+            return await self._engine.find(query, context)
+        found = await self._engine.find(query)
         return found.result()
 
     async def wikipedia(
