@@ -10,6 +10,7 @@ ALL = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(waiting.wide, waiting.thousand, waiting.graphs, waiting.four_slots, waiting.rate_limit),
+        waiting.outage,
         *(weight.engine, weight.ten_thousand, weight.start_up, weight.history, weight.soak),
         *(reliability.crashes, reliability.verification),
         citations.hostile_text,

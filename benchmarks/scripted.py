@@ -1,7 +1,7 @@
 """The scripted provider that the benchmarks call, in a process of its own.
 
-A goal ending in `@N` takes N milliseconds. PUT /script sets the plans, by goal, and the rate limit; GET /calls returns
-and clears the log of calls.
+A goal ending in `@N` takes N milliseconds. PUT /script sets the plans, by goal, the rate limit and the outage;
+GET /calls returns and clears the log of calls.
 """
 
 import asyncio
@@ -26,15 +26,25 @@ def reply_to(role, task):
     return f"result of {task} ".ljust(200, ".")
 
 
+def is_in_outage(now):
+    """An outage begins with the request after the first `outage_after`, and lasts `outage_seconds`."""
+    if len(log) < script.get("outage_after", float("inf")):
+        return False
+    return now - script.setdefault("outage_began", now) < script["outage_seconds"]
+
+
 async def complete(request):
     body, now = await request.json(), time.monotonic()
     task = body["messages"][1]["content"].partition("<task>")[2].partition("</task>")[0]
     while accepted and accepted[0] <= now - 1:
         accepted.popleft()
     refused = len(accepted) >= script.get("per_second", float("inf"))
+    is_down = is_in_outage(now)
     characters = sum(len(message["content"]) for message in body["messages"])
     entry = {"role": body["model"], "task": task, "at": now, "refused": refused, "characters": characters}
     log.append(entry | ({"messages": body["messages"]} if script.get("keep") else {}))
+    if is_down:
+        return web.json_response({"error": {"message": "Service Unavailable"}}, status=503)
     if refused:
         return web.json_response({"error": {"message": "Too fast."}}, status=429, headers=script.get("headers"))
     accepted.append(now)

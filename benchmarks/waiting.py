@@ -107,3 +107,21 @@ async def rate_limit():
         figures[f"{name}: share of the rate used"] = (len(accepted) - 20) / (accepted[-1] - accepted[0]) / 20
         figures[f"{name}: share rejected"] = 1 - len(accepted) / len(calls)
     return figures
+
+
+async def outage():
+    """100 leaves at 500 ms with 16 slots, on a provider that answers 503 for 60 s after the first 20 requests."""
+    requests = []
+    with scripted() as model, fresh_home(model) as home:
+        async with warm_server(home) as host:
+            for script in ({}, {"outage_after": 20, "outage_seconds": 60}):
+                model.set({"towns": leaves(100, 500)}, **script)
+                seconds = await timed(completed(host, "towns"))  # A run is completed only if it has no gap.
+                requests.append(len(model.calls()))
+    usual, through_outage = requests
+    return {
+        "requests without the outage": usual,
+        "requests through it": through_outage,
+        "ratio": through_outage / usual,
+        "seconds through it": seconds,
+    }
