@@ -1,13 +1,12 @@
 """A web search by a model's own provider. It is a model call like any other: recorded, and paid from the budget."""
 
 from roma_engine.calls.model import call_model
-from roma_engine.errors import Failure
+from roma_engine.errors import Failure, ToolError
 from roma_engine.models.fallback import members
 from roma_engine.models.protocol import Message, Reply, Request, Traits
 from roma_engine.models.retries import Remote
 from roma_engine.runtime.run import Place
 from roma_engine.storage.records import Step
-from roma_engine.tools.protocol import ToolError
 from roma_engine.values.spec import LIMIT_CODES
 
 INSTRUCTIONS = (
