@@ -1,12 +1,17 @@
 """What a plan is likely to cost, for the person who approves it."""
 
+import math
+import posixpath
 from collections import Counter
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Any, get_args
 
 from roma_engine.loop.node import Node
 from roma_engine.runtime.run import Run
 from roma_engine.values.tasks import Kind, Plan, Subtask
 
+LISTING_TOOL = "files__items"
 TYPICAL_INPUT_TOKENS = 2000
 TYPICAL_OUTPUT_TOKENS = 700
 
@@ -14,13 +19,54 @@ TYPICAL_OUTPUT_TOKENS = 700
 async def estimate(node: Node, plan: Plan) -> dict[str, Any]:
     """The calls that the plan needs if nothing is split further, and their cost at a typical length."""
     calls = Counter(_own_calls(node, plan))
+    item_counts = _item_counts(plan, node.run.spec.files)
     for subtask in plan.subtasks:
-        calls.update(_subtask_calls(node, subtask))
+        if subtask.id in item_counts and subtask.uses_model:
+            calls[subtask.kind] += math.ceil(item_counts[subtask.id] / subtask.batch) * subtask.votes
+        else:
+            calls.update(_subtask_calls(node, subtask))
     return {
         "model_calls": calls.total(),
         "cost_usd": await _cost(node.run, calls),
-        "note": "Rough: tool turns, further splits, for_each items and repairs add to it.",
+        "note": _note(plan, item_counts),
     }
+
+
+def _note(plan: Plan, item_counts: dict[str, int]) -> str:
+    if not item_counts:
+        return "Rough: tool turns, further splits, for_each items and repairs add to it."
+    counted = ", ".join(f"{count:,} of {subtask_id}" for subtask_id, count in item_counts.items())
+    has_others = any(subtask.for_each and subtask.id not in item_counts for subtask in plan.subtasks)
+    others = "the items of other lists, " if has_others else ""
+    return (
+        f"Items counted: {counted}. Rough: long items, {others}tool turns and repairs add to it. "
+        "A run with sample measures the cost."
+    )
+
+
+def _item_counts(plan: Plan, files: Sequence[str]) -> dict[str, int]:
+    """By subtask, for each for_each whose items are the run's own files. Other lists are known once they are read."""
+    by_id = {subtask.id: subtask for subtask in plan.subtasks}
+    counts = {}
+    for subtask in plan.subtasks:
+        source = subtask
+        while source.for_each in by_id:  # Up a pipeline, to the list at its start. A checked plan has no cycle.
+            source = by_id[source.for_each]
+        arguments = source.arguments or {}
+        lists_files = source.executors == [LISTING_TOOL] and arguments.get("by", "file") == "file"
+        if subtask.for_each and lists_files and not source.for_each:
+            path = posixpath.normpath(str(arguments.get("path", ".")))
+            if count := sum(_is_named_by(path, name) for name in files):
+                counts[subtask.id] = count
+    return counts
+
+
+def _is_named_by(path: str, name: str) -> bool:
+    """Whether the file is this path, is in this folder, or fits this glob."""
+    if path in (".", name) or name.startswith(f"{path}/"):
+        return True
+    is_at_its_depth = "**" in path or path.count("/") == name.count("/")
+    return is_at_its_depth and fnmatchcase(name.lower(), path.lower().replace("**/", "*"))
 
 
 def _own_calls(node: Node, plan: Plan) -> list[str]:

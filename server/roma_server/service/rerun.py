@@ -45,7 +45,7 @@ async def create_rerun(
     inputs = _Inputs(spec, steps, settings, caller)
     await to_thread.run_sync(inputs.read_again if given.refresh else inputs.warn_if_changed)
 
-    change = Change(_node_to_redo(given), inputs.changed if given.refresh else None)
+    change = Change(_node_to_redo(given, spec), inputs.changed if given.refresh else None)
     kept = await to_thread.run_sync(kept_steps, original.id, nodes, steps, change)
     if given.node_id:
         kept = with_override(kept, given.node_id, override)
@@ -115,8 +115,8 @@ class _Inputs:
         return [*kept, *warning_steps(selection.warnings)]
 
 
-def _node_to_redo(given: arguments.Rerun) -> str | None:
-    if given.node_id is None and given.context is not None:
+def _node_to_redo(given: arguments.Rerun, spec: Spec) -> str | None:
+    if given.node_id is None and given.context not in (None, spec.context):
         return ROOT  # Every node was shown the old context.
     return given.node_id
 
