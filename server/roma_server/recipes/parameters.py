@@ -44,9 +44,11 @@ class Parameter(Strict):
         if self.type == "paths":  # A path may have a comma in it.
             paths = _parsed(value)
             return _not_empty(paths if isinstance(paths, list) else [paths])
-        if self.type == "list" or isinstance(self.default, list):
-            entries = _entries(_parsed(value))
-            return _not_empty(entries) if self.is_required else entries
+        if self.type == "list":
+            texts = [as_text(entry) for entry in _entries(_parsed(value))]
+            return _not_empty(texts) if self.is_required else texts
+        if isinstance(self.default, list):
+            return _entries(_parsed(value))
         if isinstance(value, str) and isinstance(self.default, int | float | dict):
             return _like(self.default, value)
         return value

@@ -74,7 +74,7 @@ def test_a_terminal_shows_the_tree(home, finished):
     screen = os.read(ours, 65536).decode()
     os.close(ours)
     os.close(theirs)
-    assert all(part in screen for part in ("✓", "0.1", "[bold]", "2 of 2 nodes done"))
+    assert all(part in screen for part in ("✓", "0.1", "[bold]", "2 of 2 nodes done", " left"))
     assert "\x1b[2J" not in screen
 
 

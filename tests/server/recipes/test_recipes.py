@@ -13,8 +13,10 @@ from typer.testing import CliRunner
 
 from roma_engine import Tool, Toolkit
 from roma_server.cli.commands import app
+from roma_server.recipes import catalogue
 from tests.harness import Refused, inside
 from tests.items import CONTRACT, each, item_calls, listing, reading, table_of, write_contracts
+from tests.served import served
 
 GREETING = """
 description = "Greets"
@@ -128,6 +130,9 @@ async def test_mistakes_name_their_remedy_and_a_broken_recipe_harms_no_other(hom
     write_recipe(home, "typo", "gaol = 'x'")
     write_recipe(home, "torn", "goal = 'x")
     write_recipe(home, "bare", "context = 'x'")
+    write_recipe(
+        home, "each", "goal = 'x'\nparameters.p = {}\n[[subtasks]]\nfor_each = 'a'\narguments.sql = 'SELECT {p}'"
+    )
     write_contracts(home, 1)
     extract = {"recipe": "extract", "files": ["contracts"]}
     async with inside(lambda call: None) as host:
@@ -140,6 +145,7 @@ async def test_mistakes_name_their_remedy_and_a_broken_recipe_harms_no_other(hom
             ({"recipe": "greet", "parameters": {"who": "x", "times": "often"}}, "same kind as its default, 2"),
             ({"recipe": "typo"}, "Did you mean 'goal'"),
             ({"recipe": "torn"}, "not valid TOML"),
+            ({"recipe": "each", "parameters": {"p": "{item}"}}, "would fill in"),
             ({"recipe": "bare"}, "has no goal"),
             ({"goal": "x", "parameters": {"a": 1}}, "Give recipe"),
             ({"recipe": "extract", "parameters": {"columns": "a"}}, "needs these in parameters: files"),
@@ -157,6 +163,15 @@ async def test_mistakes_name_their_remedy_and_a_broken_recipe_harms_no_other(hom
     }
     assert "not valid TOML" in recipes["torn"]["error"]
     assert {"extract", "classify", "audit"} <= recipes.keys()
+
+
+async def test_describe_counts_the_recipes_that_do_not_fit(home):
+    for number in range(100):
+        write_recipe(home, f"r{number}", f"description = '{'word ' * 100}'")
+    async with inside() as host:
+        description = await host.describe()
+    assert description["executors"]
+    assert len(description["recipes"]) + description["omitted"] == len(catalogue.paths())
 
 
 async def test_each_recipe_is_a_prompt_whose_call_works(home):
@@ -205,3 +220,18 @@ async def test_the_command_line_takes_a_recipes_path_and_its_parameters(home, tm
     path.write_text(GREETING)
     done = await command("solve", "--recipe", path, "-p", "who=a=b", "--parameters", '{"times": 1}', "--json")
     assert "Greet a=b 1 times" in json.loads(done.stdout)["requests"][0]["prompt"]
+
+
+async def test_rest_runs_a_recipe_with_a_sample_and_refreshes_it(home):
+    folder = write_contracts(home, 3)
+    async with served(reading()) as host:
+
+        async def post(path, **body):
+            return (await host.http.post(f"/api/v1/runs{path}", json=body)).raise_for_status().json()
+
+        sampled = await post("", recipe="extract", files=["contracts"], parameters={"columns": CONTRACT}, sample=1)
+        assert [row["vendor"] for row in sampled["approvals"][0]["rows"]] == ["V1"]
+        await post(f"/{sampled['run_id']}/approve")
+        (folder / "c3.txt").unlink()
+        refreshed = await post(f"/{sampled['run_id']}/rerun", refresh=True)
+    assert [row["vendor"] for row in table_of(refreshed)] == ["V1", "V2"]

@@ -237,7 +237,7 @@ async def test_a_sample_with_long_rows_fits_a_result_and_forecasts_the_cost(home
         text = json.dumps(reply)
         tokens = {"input_tokens": len(call.text) // 4, "output_tokens": len(text) // 4}
         cost = tokens["input_tokens"] * 1e-6 + tokens["output_tokens"] * 1e-5
-        return Reply(text, usage=Usage(model_calls=1, cost_usd=cost, **tokens))
+        return Reply(text=text, usage=Usage(model_calls=1, cost_usd=cost, **tokens))
 
     async with inside(script, traits=Traits(input_price=1e-6, output_price=1e-5)) as host:
         sampled = await host.solve(**job(batch=10, sample=40))
