@@ -2,17 +2,18 @@
 
 import json
 import os
-import subprocess
 import threading
+from functools import partial
 
 import anyio
 import pytest
-from anyio import to_thread
+from anyio import from_thread, to_thread
 
 from tests.crashing import relay
 from tests.harness import COMMAND, environment, inside
 from tests.items import each, item_calls, listing, read_contract, reading, table_of, write_contracts
 from tests.provider import provider
+from tests.team import until
 
 SUBTASKS = [listing("contracts"), each(batch=2)]
 
@@ -35,12 +36,12 @@ async def kill_in_second_call(home, host, *words):
     with provider(script) as model:
         settings = (home / "roma.toml").read_text()
         (home / "roma.toml").write_text(settings + relay("executor", model.server_port))
-        with subprocess.Popen([*COMMAND, *words], env=environment(home), stdout=subprocess.DEVNULL) as process:
+        async with await anyio.open_process([*COMMAND, *words], env=environment(home), stderr=None) as process:
             try:
                 assert await to_thread.run_sync(asked.wait, 120)
                 [run] = await host.runs.store.recent_runs(caller=None, limit=1)
-                while not await host.runs.store.finished_steps(run.id, "executor"):
-                    await anyio.sleep(0.02)
+                is_recorded = partial(from_thread.run, host.runs.store.finished_steps, run.id, "executor")
+                await to_thread.run_sync(until, is_recorded, "the first batch")
             finally:
                 process.kill()
                 killed.set()
