@@ -5,11 +5,13 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import anyio
 
 from roma_engine.history.tree import Node, read_tree
+from roma_engine.loop.repository.deliver import APPLY_TOOL, PATCH_FILE
 from roma_engine.storage.records import RunRecord
 from roma_engine.storage.store import Store
 
@@ -127,11 +129,23 @@ def show(state: dict[str, Any]) -> None:
     """Print a run's answer, or what it waits for, to stdout, and the rest of its result to stderr."""
     if state["answer"]:
         say(state["answer"])
+    if diff := _diff_to_show(state):
+        say(diff)
     for approval in state["approvals"]:
         say(describe_approval(approval))
     for request in state["requests"]:
         say(f"=== Request {request['id']} ({request['role']}) ===\n{request['prompt']}\n")
     say("\n".join(["", *_notes(state), _status_line(state), _next_step(state)]), aside=True)
+
+
+def _diff_to_show(state: dict[str, Any]) -> str:
+    """A repository's patch, when it is up for approval or the run has ended with gaps."""
+    is_offered = any(approval.get("tool") == APPLY_TOOL for approval in state["approvals"])
+    has_gaps = state["status"] == "partial"
+    paths = [artifact["path"] for artifact in state["artifacts"] if artifact["name"] == PATCH_FILE]
+    if not paths or not (is_offered or has_gaps):
+        return ""
+    return Path(paths[0]).read_bytes().decode(errors="replace")
 
 
 def _notes(state: dict[str, Any]) -> Iterator[str]:

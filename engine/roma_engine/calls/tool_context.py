@@ -18,6 +18,7 @@ from roma_engine.models.protocol import Reply
 from roma_engine.models.provider.media import Order
 from roma_engine.runtime.activity import Fork
 from roma_engine.runtime.budget import WORKING_SHARE, Amount, passed
+from roma_engine.runtime.drafts import draft_at
 from roma_engine.runtime.journal import Output, dump
 from roma_engine.runtime.run import Place, trace_ids
 from roma_engine.storage.records import Step
@@ -60,6 +61,7 @@ class RunAccess:
         trace_id, span_id = trace_ids(run.id, run.spec, at.id)
         self.id = f"{run.id}/{at.id}"
         self.folder = run.workspace.folder
+        self.draft = draft_at(at)
         self.state = run.tool_session.state
         self.depth = run.spec.chain_depth
         self.traceparent = f"00-{trace_id}-{span_id}-01"

@@ -4,6 +4,7 @@ from roma_engine.calls.tool import use_tool
 from roma_engine.errors import Failure
 from roma_engine.loop import votes
 from roma_engine.loop.node import Node
+from roma_engine.loop.patches import with_patch
 from roma_engine.roles.conform import conform
 from roma_engine.runtime.run import Leaf, Place
 from roma_engine.text.strings import shorten
@@ -19,11 +20,11 @@ async def execute(node: Node) -> Result:
     task = node.task
     at = node.at("execute")
     if task.subtask.votes == 1:
-        return await _attempt(at, node.brief())
+        return await attempt(at, node.brief())
 
     async def one_vote(name: str) -> dict[str, Result]:
         try:
-            return {task.id: await _attempt(at / name, node.brief())}
+            return {task.id: await attempt(at / name, node.brief())}
         except Failure as failure:
             return {task.id: task.failure(failure.code, str(failure))}
 
@@ -31,7 +32,11 @@ async def execute(node: Node) -> Result:
     return results[task.id]
 
 
-async def _attempt(at: Place, brief: Brief) -> Result:
+async def attempt(at: Place, brief: Brief) -> Result:
+    return await with_patch(at, brief, _perform_and_conform)
+
+
+async def _perform_and_conform(at: Place, brief: Brief) -> Result:
     return await conform(at, await perform(at, brief))
 
 

@@ -10,8 +10,9 @@ from roma_engine.runtime.journal import dump
 from roma_engine.runtime.run import Place, Run
 from roma_engine.storage.records import Step
 from roma_engine.text.json_replies import read_data
+from roma_engine.values.patches import View
 from roma_engine.values.spec import ROOT
-from roma_engine.values.tasks import Brief, Combine, Finding, Gap, Item, Override, Plan, Result, Task
+from roma_engine.values.tasks import Brief, Combine, Finding, Gap, Item, Override, Patch, Plan, Result, Task
 
 STARTS_AT_ONCE = 50  # A wide plan starts in batches, no faster than its calls are made.
 
@@ -87,6 +88,15 @@ class Node:
     """What a person said while this round's plan was being made."""
     blocked: Result | None = None
     """The failure that stands in for solving the node, because what it needs is not there."""
+
+    # In a run with a repository
+    builds_on: list[Finding] = field(default_factory=list)
+    """The siblings that it waited for, directly or not."""
+    start_view: View | None = None
+    """Its parent's view with their patches."""
+    patches: list[Patch] = field(default_factory=list)
+    """Those of theirs that had to be made again for that."""
+    view_gaps: list[Gap] = field(default_factory=list)
 
     # Of an item in a batch
     prepared: Result | None = None

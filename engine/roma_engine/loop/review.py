@@ -71,6 +71,7 @@ async def review(node: Node, judgement: Judgement) -> Judgement:
         edited = written_by_person(task, decision.result)
         edited.gaps = [gap for gap in result.gaps if gap.node_id != task.id]
         edited.sources = result.sources
+        edited.patches = result.patches
         result = edited
     feedback = f"{result.feedback}\n{decision.feedback}".strip()
     return Judgement(result.model_copy(update={"feedback": feedback}))

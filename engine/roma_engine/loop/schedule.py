@@ -102,7 +102,7 @@ class _Graph:
         if not first.for_each or second.for_each != first.id or first.id in self._node.findings:
             return False
         is_reviewed = first.review or second.review or "results" in spec.review or "all_plans" in spec.review
-        return not is_reviewed and not spec.sample
+        return not is_reviewed and not spec.sample and not spec.repository  # The second needs the first's patches.
 
     async def _child(self, subtask: Subtask) -> Node:
         node = self._node
@@ -113,6 +113,8 @@ class _Graph:
             child = node.child(parts.part_task(node.task, self._node_ids[subtask.id], subtask))
         else:
             child = node.child(self._task(subtask, needs))
+        if node.run.spec.repository:
+            self._add_patches_needed(child)
         child.task.rank = node.task.rank + self._ranks[subtask.id]
         if subtask.for_each in self._pipes:
             child.feed_in = self._pipes[subtask.for_each][0]
@@ -120,6 +122,13 @@ class _Graph:
         if failed:
             child.blocked = child.task.failure("skipped", f"It depends on {failed[0]!r}, which gave no result.")
         return child
+
+    def _add_patches_needed(self, child: Node) -> None:
+        """Those of earlier rounds are in the parent's view already."""
+        follows = set(child.task.follows)
+        child.builds_on = [self._found[key] for key, node_id in self._node_ids.items() if node_id in follows]
+        changes = [patch.files for found in child.builds_on for patch in found.result.patches]
+        child.task.basis = reuse.digest(child.task.basis, child.task.view, changes)
 
     def _finding(self, key: str) -> Finding:
         if key in self._pipes:

@@ -6,6 +6,8 @@ from roma_engine.loop.aggregate import aggregate
 from roma_engine.loop.execute import execute
 from roma_engine.loop.node import Node, settle
 from roma_engine.loop.plan import atomize, make_plan
+from roma_engine.loop.repository.deliver import deliver
+from roma_engine.loop.repository.views import merge_patches, open_view
 from roma_engine.loop.review import review
 from roma_engine.loop.schedule import solve_subtasks
 from roma_engine.loop.verify import verify
@@ -20,11 +22,13 @@ async def solve(node: Node) -> Result:
         try:
             atomic = await atomize(node)
             plan = await make_plan(node, atomic=atomic)
+            await open_view(node)  # Of the repository, if the run has one.
             await solve_subtasks(node, plan, solve)
             if node.is_split:
                 result = await aggregate(node)
             else:
                 result = await execute(node)
+            result = await merge_patches(node, result)
         except Failure as failure:
             result = node.task.failure(failure.code, str(failure))
 
@@ -44,5 +48,9 @@ async def solve_root(run: Run) -> Result:
         output_schema=spec.output_schema,
         basis=reuse.digest(spec.context, [reuse.digest_of_result(found.result) for found in spec.earlier]),
     )
-    finding = await settle(Node(run, task), solve)
+    finding = await settle(Node(run, task), _solve_and_deliver)
     return finding.result
+
+
+async def _solve_and_deliver(root: Node) -> Result:
+    return await deliver(root, await solve(root))

@@ -7,6 +7,7 @@ from roma_engine.citations.evidence import Evidence
 from roma_engine.errors import Failure
 from roma_engine.loop.for_each import completeness
 from roma_engine.loop.node import Judgement, Node, Reason, Retry
+from roma_engine.loop.repository.repair import CHECK_FAILED, check_and_repair
 from roma_engine.storage.records import Step
 from roma_engine.tools.protocol import ToolResult
 from roma_engine.values.spec import LIMIT_CODES, Spec
@@ -28,7 +29,10 @@ async def verify(node: Node, result: Result) -> Judgement:
         return _judge_failure(node, result)
     if node.task.is_list and not node.is_split:
         result.gaps += await completeness.doubts(node, result)
-    objection = await _find_objection(node, result)
+    changes = await check_and_repair(node, result)
+    if any(gap.code == CHECK_FAILED for gap in result.gaps):  # No verifier can overrule it.
+        return Judgement(result.model_copy(update={"verified": False, "verified_by": "the check"}))
+    objection = await _find_objection(node, result, changes)
     met_limit = any(gap.code in LIMIT_CODES for gap in result.gaps)
     if objection and node.repairs < node.run.limits.max_repairs and not met_limit:
         return Judgement(result, Retry("verifier", result, objection))
@@ -55,7 +59,7 @@ def _judge_failure(node: Node, result: Result) -> Judgement:
     return Judgement(kept, setback=f"This is unchanged, because the attempt to change it failed: {cause.reason}")
 
 
-async def _find_objection(node: Node, result: Result) -> str:
+async def _find_objection(node: Node, result: Result, changes: str) -> str:
     """Note the verdict on the result, and return the objection to it, if any."""
     task = node.task
     check = await _check_citations(node, result)
@@ -67,6 +71,7 @@ async def _find_objection(node: Node, result: Result) -> str:
     brief.attempt = result
     brief.objection = "\n".join(check.faults)
     brief.evidence = check.excerpts
+    brief.changes = changes
     try:
         verdict = await node.run.roles.verify(node.at("verify"), brief)
     except Failure as failure:

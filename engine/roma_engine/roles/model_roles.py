@@ -42,6 +42,8 @@ class ModelRoles:
         prompts = ["planner", "repair"] if brief.attempt else ["planner"]
         if _may_be_a_collection(at):
             prompts.insert(1, "collections")
+        if run.spec.repository:
+            prompts.append("repository_plan")
         most = min(run.limits.max_subtasks, run.nodes_left)
 
         talk = Conversation(at, "planner", prompts, reply_schema=plans.REPLY_SCHEMA)
@@ -70,6 +72,8 @@ class ModelRoles:
             prompts.append("citations")
         if run.is_hosted(kind, "executor"):
             prompts.append("host")
+        if run.spec.repository:
+            prompts.append("repository")
         has_table = _has_table(task.inputs)
         if has_table:
             prompts.append("tables")
@@ -112,6 +116,7 @@ class ModelRoles:
         talk.add(Section("source_excerpts", talk.bibliography.adopt(excerpts, with_key=False)))
         if brief.combine == "synthesize":  # Otherwise the answer holds the results word for word.
             talk.add_results(brief.findings.values())
+        talk.add(Section("repository_changes", brief.changes))
         talk.add(Section("faults", brief.objection))
         reply = await talk.answer(partial(_read_flagged, "ok", '{"ok": true} or {"ok": false, "feedback": "..."}'))
         return Verdict(ok=_is_true(reply["ok"]), feedback=str(reply.get("feedback") or ""), by=talk.answered_by)
@@ -124,6 +129,8 @@ async def _execute_items(at: Place, brief: Brief) -> Result:
     prompts = ["batch" if items.is_batch(task) else "item"]
     if items.has_tools(task):
         prompts.append(subtask.kind)
+        if at.run.spec.repository:
+            prompts.append("repository")
     talk = Conversation(at, "executor", prompts, kind=subtask.kind)
     if items.has_tools(task):
         await _give_tools(talk, subtask.kind)
@@ -189,6 +196,8 @@ def _may_be_a_collection(at: Place) -> bool:
 def _add_inventory(talk: Conversation) -> None:
     """Every role is shown the names of a few files, or else the inventory. Those who split the work get both."""
     spec = talk.at.run.spec
+    if spec.repository:
+        talk.add_first(Section("repository", spec.repository.summary))
     if len(spec.files) <= MOST_FILES_NAMED:
         talk.add_first(Section("inventory", spec.inventory))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
@@ -17,6 +18,7 @@ from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import Blobs, Workspace
 from roma_engine.tools.protocol import ToolContext, Toolkit, ToolResult
+from roma_engine.tools.repository import Repository
 from roma_engine.tools.toolbox import Toolbox
 from roma_engine.values.spec import Spec
 from roma_engine.values.tasks import Approval, Brief, Decision, Notice, Plan, Result, Task, Verdict
@@ -64,6 +66,8 @@ class Services:
     """Turns a large tabular result into a table of the given name."""
     observe: Callable[[RunRecord, Spec, Step], None] = lambda run, spec, step: None
     """Hears of each step once it is committed."""
+    open_repository: Callable[["Run"], Repository] | None = None
+    """For a run whose spec has a repository."""
 
     def workspace(self, run_id: str) -> Workspace:
         return Workspace(self.workspaces, run_id, self.blobs)
@@ -106,6 +110,13 @@ class Run:
     def secrets(self) -> list[str]:
         toolkit_secrets = [secret for toolkit in self.services.toolkits.values() for secret in toolkit.secrets]
         return [*self.services.secrets, *toolkit_secrets]
+
+    @cached_property
+    def repository(self) -> Repository:
+        assert self.services.open_repository
+        repository = self.services.open_repository(self)
+        self.tool_session.cleanups.append(repository.aclose)
+        return repository
 
     @property
     def nodes_left(self) -> int:

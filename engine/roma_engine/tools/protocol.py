@@ -11,6 +11,8 @@ from pydantic import BaseModel, Field, JsonValue, ValidationError, create_model
 from pydantic_core import to_json, to_jsonable_python
 
 from roma_engine.errors import ToolError, explain
+from roma_engine.tools.repository import Draft
+from roma_engine.values.patches import Edit
 from roma_engine.values.tasks import Approval, Decision, Gap, Item, Kind, Source, Strict, Usage
 
 Effects = Literal["none", "workspace", "outside"]
@@ -27,6 +29,7 @@ class ToolResult(BaseModel):
     images: list[str] = Field(default_factory=list, description="Workspace files for a model that can see.")
     cites: bool = Field(default=False, description="The text is a nested agent's, and `[n]` cites `sources[n - 1]`.")
     gaps: list[Gap] = Field(default_factory=list, description="What a nested agent could not do.")
+    edit: Edit | None = Field(default=None, description="What the call changed in its leaf's draft.")
 
 
 class ToolContext(Protocol):
@@ -39,6 +42,10 @@ class ToolContext(Protocol):
     @property
     def folder(self) -> Path:
         """The run's workspace. Read it freely, but change it through `write` and `delete`, which are recorded."""
+
+    @property
+    def draft(self) -> Draft | None:
+        """The leaf's view of the run's repository, if the run has one."""
 
     @property
     def state(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from roma_engine.values.patches import Snapshot
 from roma_engine.values.tasks import Combine, Finding, Strict, Subtask
 
 Review = Literal["plan", "all_plans", "results", "answer"]
@@ -53,6 +54,7 @@ class Spec(BaseModel):
     subtasks: list[Subtask] | None = None
     combine: Combine = Field(default="synthesize", description="For the caller's own subtasks.")
     sample: int | None = None
+    repository: Snapshot | None = None
     earlier: list[Finding] = Field(default_factory=list)
     output_schema: dict[str, Any] | None = None
     review: list[Review] = Field(default_factory=list)

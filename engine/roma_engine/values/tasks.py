@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from roma_engine.errors import unknown
+from roma_engine.values.patches import Change, View
 
 Kind = Literal["think", "write", "search", "code"]
 Combine = Literal["synthesize", "concat", "last"]
@@ -129,6 +130,19 @@ class Plan(BaseModel):
     listed: int | None = Field(default=None, description="Of a for_each: how many items its list has.")
 
 
+class Patch(BaseModel):
+    """What one leaf changed in the run's repository, with what it takes to ask that leaf again."""
+
+    id: str
+    node_id: str
+    subtask: Subtask
+    feedback: tuple[str, ...] = ()
+    item: str = Field(default="", description="The file that was the leaf's item.")
+    files: dict[str, Change] = Field(default_factory=dict)
+    diff: str = Field(default="", description="For people and prompts. It may be cut.")
+    redone: int = Field(default=0, description="How often it was made again, because it conflicted.")
+
+
 class Result(BaseModel):
     """What a node came to. A mark `[n]` in the text cites `sources[n - 1]`."""
 
@@ -145,6 +159,7 @@ class Result(BaseModel):
     table: str = Field(default="", description="The name under which SQL finds `data`'s rows.")
     items: list[Item] | None = Field(default=None, description="For a for_each over this result.")
     listed_by_code: bool = Field(default=False, description="It is a list that no model made.")
+    patches: list[Patch] = Field(default_factory=list, description="Its changes to the repository, in order.")
 
     @property
     def status(self) -> str:
@@ -180,6 +195,7 @@ class Task(BaseModel):
     is_list: bool = Field(default=False, description="A sibling is done for each item of its result.")
     basis: str = Field(default="", description="A digest of the context, ancestors and inputs, for its fingerprint.")
     follows: tuple[str, ...] = Field(default=(), description="The nodes that it waited for, directly or not.")
+    view: View = Field(default_factory=dict, description="What it sees of the repository.")
     is_repair: bool = False
     rank: int = Field(default=0, description="How many nodes must still run after this one, in the longest chain.")
 
@@ -216,6 +232,7 @@ class Task(BaseModel):
             within=tuple(self.subtask.executors),
             inputs=(*self.inputs, *needs),
             follows=tuple(dict.fromkeys(follows)),
+            view=self.view,
         )
 
     def adopt(self, gaps: Sequence[Gap]) -> list[Gap]:
@@ -240,6 +257,7 @@ class Brief(BaseModel):
     attempt: Result | None = None
     objection: str = ""
     evidence: str = Field(default="", description="For the verifier: what the cited sources say.")
+    changes: str = Field(default="", description="For the verifier: the check's verdict, and the diff.")
     by_person: bool = False
     repairs: int = 0
 

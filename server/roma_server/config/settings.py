@@ -32,7 +32,14 @@ _PASSWORD = re.compile(r"://[^:/]*:(.+)@|[?&]password=([^&]+)")
 _PLACEHOLDER = re.compile(r"[a-z]{1,10}")
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?)$")
 _SCOPE = r"^[!#-\[\]-~]+$"  # Printable ASCII but for the space, the quote and the backslash (RFC 6749).
-_LIST_SEPARATORS = {"roots": os.pathsep, "toolkits": ",", "public_urls": ",", "admins": ",", "scopes": ","}
+_LIST_SEPARATORS = {
+    "roots": os.pathsep,
+    "repositories": os.pathsep,
+    "toolkits": ",",
+    "public_urls": ",",
+    "admins": ",",
+    "scopes": ",",
+}
 """The settings whose variable may be a plain list, such as ROMA_TOOLKITS=files,web."""
 _NEAR_MISS = 0.8  # How like a setting's name a variable must be, from 0 to 1, to count as a misspelling of it.
 
@@ -119,6 +126,7 @@ class Quota(Strict):
 
 class Settings(Shape):
     roots: list[Path] = Field(default_factory=list)
+    repositories: list[Path] = Field(default_factory=list, description="Where a shared server may change code.")
     confirm_approvals: bool = True
     token: SecretStr | None = None
     public_urls: list[Annotated[str, AfterValidator(_origin)]] = Field(default_factory=list)
@@ -135,6 +143,7 @@ class Settings(Shape):
     def _absolute_roots(self) -> Self:
         """A relative root is taken from ROMA_HOME, never from the working directory."""
         self.roots = [(home() / root.expanduser()).resolve() for root in self.roots]
+        self.repositories = [(home() / folder.expanduser()).resolve() for folder in self.repositories]
         return self
 
     def secrets(self) -> tuple[str, ...]:

@@ -30,6 +30,7 @@ def _valid_schema(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 Id = Annotated[str, Field(max_length=500, pattern=r"^[^\x00]*$")]
+Command = Annotated[str, Field(max_length=10_000, pattern=r"^[^\x00]*$")]
 Goal = Annotated[str, Field(max_length=LONGEST_GOAL), AfterValidator(_not_blank)]
 Text = Annotated[str, Field(max_length=LONGEST_TEXT)]
 Schema = Annotated[dict[str, Any], AfterValidator(_valid_schema)]
@@ -129,6 +130,10 @@ class Plan(Waiting):
         default=None, description="A saved plan that describe lists, such as extract. Needs no goal."
     )
     parameters: dict[str, Any] = Field(default_factory=dict, description="The recipe's, by name.")
+    repository: Id | None = Field(
+        default=None, description="A git repository to change. The run makes one patch, and asks before applying it."
+    )
+    check: Command | None = Field(default=None, description="The shell command that must then pass, such as pytest -q.")
     from_run: Id | None = Field(default=None, description="An earlier run whose results and files this one builds on.")
     review: list[Review] = Field(
         default_factory=list,

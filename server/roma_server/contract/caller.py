@@ -22,6 +22,8 @@ class Caller:
     admin: bool = True
     any_file: bool = False
     """May name files outside `roots`, as a person at the command line may."""
+    on_shared_server: bool = False
+    """Came over HTTP to a server that asks for a token."""
     chain_depth: int = 0
     """How many roma-mcp runs this call is nested in."""
     chain_limits: dict[str, float] = field(default_factory=dict)

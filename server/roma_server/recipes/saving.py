@@ -23,12 +23,14 @@ def recipe_of(spec: Spec, plan: Plan, files: Sequence[str], description: str | N
     """`plan` is the root's first, as a person left it."""
     recipe: dict[str, Any] = {"description": description or shorten(" ".join(spec.goal.split()), LONGEST_DESCRIPTION)}
     # A run's Spec holds most arguments under their own names.
-    shared = set(catalogue.shaping_arguments()) - {"files", "review", "subtasks", "combine"}
+    shared = set(catalogue.shaping_arguments()) - {"files", "review", "subtasks", "combine", "repository"}
     recipe |= spec.model_dump(mode="json", include=shared, exclude_defaults=True)
     optional = {
         "context": f"{spec.context}\n\n{plan.feedback}".strip() or None,  # With the guidance given on approval.
         "files": list(files),
         "review": spec.review[1:] if spec.must_plan else spec.review,  # The verb `plan` put its own stop first.
+        "repository": spec.repository.folder if spec.repository else None,
+        "check": spec.repository.check if spec.repository else None,
         "max_cost_usd": spec.asked_cost_usd,
         "combine": plan.combine if plan.subtasks else None,
         "subtasks": [subtask.model_dump(mode="json", exclude_defaults=True) for subtask in plan.subtasks],

@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import re
 import secrets
+from dataclasses import replace
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
@@ -92,7 +93,7 @@ class _Guard:
         except RomaError as error:
             log.warning("%s", error)  # It may name the database, so the caller is not shown it.
             return _error(503, "The server cannot reach its database or OAuth issuer; its log says why. Try again.")
-        scope["roma.caller"] = caller
+        scope["roma.caller"] = replace(caller, on_shared_server=self._needs_token)
         # The MCP transport binds each session to this, and treats it as absent for anyone else.
         scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=caller.name, scopes=[]))
         return None

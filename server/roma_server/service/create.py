@@ -22,7 +22,7 @@ from roma_server.config.settings import KINDS, Settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
 from roma_server.identity import quotas
-from roma_server.service import copies, input_files
+from roma_server.service import copies, input_files, repositories
 from roma_server.service.answers import check_plan
 from roma_server.service.state import OPENING_WARNINGS
 from roma_server.wiring.services import Wiring
@@ -49,6 +49,7 @@ async def create_from_arguments(
         selection = await to_thread.run_sync(copies.select, given.files, settings.roots, caller, inputs.files)
         await copies.check_images(selection, executor=services.models[KINDS[0]])
         await copies.copy_in(selection, list(selection.paths), workspace, inputs)
+        spec.repository = await repositories.snapshot_for(given, settings, caller, workspace)
         steps = warning_steps(selection.warnings)
         if inputs.files:
             await copies.record_in_spec(spec, selection, workspace, inherited)
@@ -93,14 +94,20 @@ def _spec_of(settings: Settings, caller: Caller, given: arguments.Plan) -> Spec:
         atomizer=profiled.atomizer,
         limits=limits.lowered(max_depth=given.max_depth, max_cost_usd=given.max_cost_usd),
         asked_cost_usd=given.max_cost_usd,
-        toolkits=list(profiled.toolkits),
+        toolkits=_toolkits_for(given, profiled.toolkits),
         profile=given.profile,
         prompts=profiles.prompts(settings, given.profile),
         citations=profiled.citations,
-        reuse_calls=profiled.reuse_calls,
+        reuse_calls=profiled.reuse_calls and not given.repository,  # There, each leaf reads a view of its own.
         chain_depth=caller.chain_depth,
         traceparent=caller.traceparent,
     )
+
+
+def _toolkits_for(given: arguments.Plan, chosen: Sequence[str]) -> list[str]:
+    if given.repository and "repo" not in chosen:
+        return [*chosen, "repo"]
+    return list(chosen)
 
 
 def limits_for(caller: Caller, limits: Limits) -> Limits:

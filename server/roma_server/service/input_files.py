@@ -78,6 +78,21 @@ def locate(name: str, roots: Sequence[Path], caller: Caller) -> Found:
     raise Missing(f"{name} is not a file or a folder. Check the path.")
 
 
+def locate_folder(name: str, roots: Sequence[Path], caller: Caller) -> Path:
+    """The real path of a folder that the caller may read."""
+    try:
+        candidates = [path.resolve() for path in _candidates(name, roots, caller)]
+        allowed = [path for path in candidates if caller.any_file or _is_readable(path / "file", roots)]
+        folders = [path for path in allowed if path.is_dir()]
+    except (OSError, RuntimeError, ValueError) as error:
+        raise RomaError(f"Cannot read {name}: {error}.") from error
+    if not allowed:
+        raise _refusal(name, candidates, roots)
+    if not folders:
+        raise RomaError(f"{name} is not a folder. Check the path.")
+    return folders[0]
+
+
 def _candidates(name: str, roots: Sequence[Path], caller: Caller) -> list[Path]:
     """What the name may mean. A relative one is tried in each root, or at the command line in the current folder."""
     if not name.strip():

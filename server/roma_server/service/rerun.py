@@ -17,7 +17,7 @@ from roma_server.config import profiles
 from roma_server.config.settings import Settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
-from roma_server.service import copies
+from roma_server.service import copies, repositories
 from roma_server.service.answers import check_result
 from roma_server.service.create import limits_for, new_workspace, store_run, warning_steps
 from roma_server.service.input_files import check_roots, some_of
@@ -42,6 +42,8 @@ async def create_rerun(
         _check_without_node(original, given, override)
     else:
         _check_redoing_node(spec, nodes, given.node_id, override)
+    if spec.repository and given.refresh:
+        raise RomaError("A rerun keeps the repository as it first was. To work on it as it is now, use solve.")
     inputs = _Inputs(spec, steps, settings, caller)
     await to_thread.run_sync(inputs.read_again if given.refresh else inputs.warn_if_changed)
 
@@ -53,6 +55,9 @@ async def create_rerun(
     _update_spec(spec, settings, caller, given)
 
     async with new_workspace(wiring) as workspace:
+        if spec.repository:
+            earlier = wiring.workspace(original.id)
+            await repositories.share_with_rerun(spec.repository, settings, caller, earlier, workspace)
         kept = await inputs.fill(workspace, original.id, kept)
         return await store_run(wiring, settings, caller, workspace, spec, kept, given.request_id)
 

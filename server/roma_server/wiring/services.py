@@ -2,6 +2,8 @@
 
 import gc
 from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
 
 import anyio
 from anyio.abc import TaskGroup
@@ -11,18 +13,20 @@ from roma_engine.models.fallback import WithFallback
 from roma_engine.models.protocol import Host, Model
 from roma_engine.models.provider import ProviderModel, close_connections
 from roma_engine.models.settings import ModelSettings
-from roma_engine.runtime.run import Services
+from roma_engine.runtime.run import Run, Services
 from roma_engine.runtime.slots import Slots
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import Blobs, Workspace
+from roma_engine.text.strings import mask
+from roma_engine.tools.repository import Repository
 from roma_engine.values.spec import Spec
 from roma_server.config import profiles
 from roma_server.config.settings import Settings, Shape, home
 from roma_server.wiring.models import Models, media_models, settings_by_role
 from roma_server.wiring.toolkits import Toolkits, check_toolkits
 
-__all__ = ["Wiring", "check_toolkits"]
+__all__ = ["Wiring", "check_toolkits", "repository_store"]
 
 WARM_UP_SECONDS = 0.5  # Time for the host to list the tools, before loading LiteLLM slows the process.
 CLOSE_SECONDS = 10
@@ -74,6 +78,7 @@ class Wiring:
             secrets=settings.secrets(),
             tabulate=_save_table if "data" in spec.toolkits else None,
             observe=self.observe,
+            open_repository=partial(_open_repository, settings),
         )
 
     def observe(self, run: RunRecord, spec: Spec, step: Step) -> None:
@@ -119,6 +124,20 @@ def _highest_concurrency(settings: Settings) -> int:
         if "max_concurrency" in profile.limits.model_fields_set:
             highest = max(highest, profile.limits.max_concurrency)
     return highest
+
+
+def repository_store(workspace: Workspace) -> Path:
+    """Where a run keeps its snapshot and its patches' contents. It goes when the run's folder does."""
+    return workspace.folder.parent / "repository"
+
+
+def _open_repository(settings: Settings, run: Run) -> Repository:
+    from roma_toolkits.repo.options import Options
+    from roma_toolkits.repo.repository import GitRepository
+
+    assert run.spec.repository
+    options = Options.model_validate(settings.tools.get("repo", {}))
+    return GitRepository(run.spec.repository, repository_store(run.workspace), options, partial(mask, run.secrets))
 
 
 async def _save_table(result: ToolResult, name: str, context: ToolContext) -> ToolResult:

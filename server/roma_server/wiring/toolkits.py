@@ -25,6 +25,7 @@ BUILT_IN = {
     "data": "data.toolkit",
     "report": "report.toolkit",
     "media": "media",
+    "repo": "repo.toolkit",
     "web": "web.toolkit",
     "documents": "files.documents",
     "coingecko": "crypto.coingecko",

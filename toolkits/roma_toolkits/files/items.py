@@ -36,6 +36,8 @@ class Request:
     size: int
     line_numbers: bool
     seconds: float
+    as_written: bool = False
+    """Whether HTML keeps its markup even without line numbers."""
 
 
 @dataclass
@@ -79,7 +81,8 @@ def _check_limit(count: int, limit: int, unit: str) -> None:
 def _items_or_error(file: AllowedPath, reader: Reader, request: Request, listing: _Listing) -> list[Item]:
     try:
         if request.by != "row":
-            return list(_texts(file, reader.read(file, as_written=request.line_numbers), request, listing))
+            document = reader.read(file, as_written=request.as_written or request.line_numbers)
+            return list(_texts(file, document, request, listing))
         with time_limit(reader.file_seconds, file.name):
             return list(_rows(file, listing))
     except ToolError as error:

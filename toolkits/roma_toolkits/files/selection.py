@@ -1,17 +1,14 @@
 """The files that a path or a glob names. Everything here blocks."""
 
 import re
-import unicodedata
-from fnmatch import fnmatchcase
 
 from roma_engine import ToolError
 from roma_toolkits.archives import all_inside, find_inside, split_at_container
 from roma_toolkits.formats.kinds.containers import ARCHIVES
+from roma_toolkits.globs import choices, fits, folded
 from roma_toolkits.paths import AllowedPath, PathGuard, Skipped
 
 _WILDCARD = re.compile(r"[*?\[{]")
-_CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
-_MAX_CHOICES = 100
 _NAMES_IN_ERROR = 15
 
 
@@ -39,10 +36,10 @@ def _inside(container: AllowedPath, wanted: str) -> list[AllowedPath]:
     inside = all_inside(container, ARCHIVES)
     files = [file for file in inside if file.name == name or file.name.startswith(f"{name}/")]
     if not files and _WILDCARD.search(wanted):
-        patterns = [_folded(choice).split("/") for choice in _choices(wanted)]
+        patterns = [folded(choice).split("/") for choice in choices(wanted)]
         for file in inside:
-            parts = _folded(file.name.removeprefix(f"{container.name}/")).split("/")
-            if any(_fits(parts, pattern) for pattern in patterns):
+            parts = folded(file.name.removeprefix(f"{container.name}/")).split("/")
+            if any(fits(parts, pattern) for pattern in patterns):
                 files.append(file)
     return files or [find_inside(container, name)]
 
@@ -56,14 +53,14 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
 def _matches(guard: PathGuard, glob: str, skipped: Skipped) -> list[AllowedPath]:
     """Those of the first place that has any: the workspace, and then each root."""
     folder_name, pattern = _split_at_wildcard(guard, glob)
-    patterns = [_folded(choice).split("/") for choice in _choices(pattern)]
+    patterns = [folded(choice).split("/") for choice in choices(pattern)]
     depth = None if "**" in pattern else max(map(len, patterns))
     for folder in guard.find_all(folder_name):
         passed_over = Skipped()
         files = []
         for file in guard.walk(folder.path, passed_over, depth):
-            parts = _folded(file.name.removeprefix(f"{folder.name}/")).split("/")
-            if any(_fits(parts, choice) for choice in patterns):
+            parts = folded(file.name.removeprefix(f"{folder.name}/")).split("/")
+            if any(fits(parts, choice) for choice in patterns):
                 files.append(file)
         if files:
             skipped.extend(passed_over)
@@ -81,32 +78,6 @@ def _split_at_wildcard(guard: PathGuard, glob: str) -> tuple[str, str]:
         count += 1
     folder = "".join(f"{part}/" for part in parts[:count])
     return folder or ".", "/".join(parts[count:])
-
-
-def _choices(pattern: str) -> list[str]:
-    """`*.{pdf,docx}` is `*.pdf` and `*.docx`."""
-    choice = _CHOICE.search(pattern)
-    if not choice:
-        return [pattern]
-    endings = _choices(pattern[choice.end() :])
-    patterns = [pattern[: choice.start()] + word + ending for word in choice[1].split(",") for ending in endings]
-    if len(patterns) > _MAX_CHOICES:
-        raise ToolError(f"The glob has more than {_MAX_CHOICES} choices. Use * for some of them.")
-    return patterns
-
-
-def _fits(parts: list[str], pattern: list[str]) -> bool:
-    """`**` stands for any number of folders, and `*` stays within one name."""
-    if not parts or not pattern:
-        return not parts and not pattern
-    if pattern[0].startswith("**"):
-        in_place = pattern[1:] if pattern[0] == "**" and pattern[1:] else [pattern[0].replace("**", "*"), *pattern[1:]]
-        return _fits(parts, in_place) or _fits(parts[1:], pattern)
-    return fnmatchcase(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).lower()
 
 
 def _what_is_there(guard: PathGuard, path: str) -> str:

@@ -4,6 +4,7 @@ import shutil
 from contextlib import suppress
 from typing import Annotated
 
+import anyio
 from anyio.to_thread import run_sync
 from pydantic import Field
 
@@ -13,7 +14,8 @@ from roma_toolkits.files.grep import grep
 from roma_toolkits.files.items import CHUNK_CHARACTERS, Request, Unit, list_items
 from roma_toolkits.files.reader import OcrLanguage, Reader
 from roma_toolkits.files.reading import deliver, read_lines, read_page, save_image
-from roma_toolkits.formats import text
+from roma_toolkits.files.repository import repository_items
+from roma_toolkits.formats import editing, text
 from roma_toolkits.isolated import isolated
 from roma_toolkits.paths import MAX_FILE_BYTES, AllowedPath, PathGuard
 
@@ -68,7 +70,21 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         """Create or replace a text file in the workspace."""
         guard = await guard_for(context)
         file = await run_sync(guard.writable, path)
-        encoded = content.encode(errors="replace")
+        return await save(file, content.encode(errors="replace"), context)
+
+    async def edit(path: str, old: str, new: str, context: ToolContext) -> str:
+        """Replace `old` with `new` in a text file of the workspace. `old` must occur exactly once."""
+        workspace = await run_sync(PathGuard, context.folder)
+        file = await run_sync(workspace.writable, path)
+        async with context.state.setdefault("files", anyio.Lock()):  # Or one of two edits at once would be lost.
+            if not await run_sync(file.path.exists):
+                hint = "repo__edit changes the repository." if context.draft else "List the files to find its name."
+                raise ToolError(f"The workspace has no file {file.name}. {hint}")
+            content = await run_sync(file.content)
+            edited = await run_sync(editing.replace_once, content, file.name, old, new, context.mask)
+            return await save(file, edited, context)
+
+    async def save(file: AllowedPath, encoded: bytes, context: ToolContext) -> str:
         if len(encoded) > MAX_FILE_BYTES:
             raise ToolError(f"A file can have at most {MAX_FILE_BYTES // 10**6} MB. Split it.")
         try:
@@ -117,7 +133,8 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         guard = await guard_for(context)
         request = Request(path, by, size, line_numbers, options.items_seconds)
         each_file = reader._replace(file_seconds=options.timeout_seconds)
-        return await isolated(list_items, guard, each_file, request, seconds=options.items_seconds)
+        found = await repository_items(each_file, request, context)
+        return found or await isolated(list_items, guard, each_file, request, seconds=options.items_seconds)
 
     async def mkdir(path: str, context: ToolContext) -> str:
         """Make a folder in the workspace."""
@@ -144,6 +161,7 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
     tools = [
         Tool.of(read),
         Tool.of(write, effects="workspace", kinds=("write", "code")),
+        Tool.of(edit, effects="workspace", kinds=("write", "code")),
         Tool.of(list_, name="list", kinds=("think", "code")),
         Tool.of(search, kinds=("think", "code")),
         Tool.of(items, kinds=()),

@@ -33,3 +33,10 @@ def decode(content: bytes, declared: str = "") -> str:
         raise ToolError("The content is binary, not text.")
     text = content.decode(encoding, "replace").lstrip(_BYTE_ORDER_MARK).rstrip(_END_OF_FILE_PADDING)
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def detect(content: bytes) -> str | None:
+    """The likeliest encoding. None if the content is binary."""
+    import chardet
+
+    return chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS.split())["encoding"]

@@ -105,7 +105,9 @@ class Items:
     # Batches
 
     async def _choose_batched(self) -> list[Subtask]:
-        if self._template.subtask.batch == 1:
+        subtask = self._template.subtask
+        may_edit = self._node.run.spec.repository and (subtask.executors or subtask.kind in ("search", "code"))
+        if subtask.batch == 1 or may_edit:  # A patch belongs to one item.
             return []
 
         async def choose(step: Step) -> _Batched:

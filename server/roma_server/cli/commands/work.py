@@ -93,6 +93,8 @@ def solve(
         list[str] | None, typer.Option("--parameter", "-p", help="For the recipe: NAME=VALUE. Repeat for more.")
     ] = None,
     parameters: Annotated[str | None, typer.Option(help="For the recipe: a JSON object, or @FILE.")] = None,
+    repository: Annotated[str | None, typer.Option(help="The git repository that the job changes.")] = None,
+    check: Annotated[str | None, typer.Option(help="The command that must then pass.")] = None,
     from_run: Annotated[str | None, typer.Option(help="Build on this earlier run.")] = None,
     review: Annotated[list[str] | None, typer.Option(help="Stop at: plan, all_plans, results or answer.")] = None,
     profile: Annotated[str | None, typer.Option(help="search, write, crypto, or one of your own.")] = None,
@@ -117,6 +119,8 @@ def solve(
         sample=sample,
         recipe=recipe,
         parameters=_parameters(_text(parameters), parameter or []),
+        repository=repository,
+        check=check,
         from_run=from_run,
         review=[name for names in review or () for name in names.split(",")],
         profile=profile,

@@ -1,0 +1,92 @@
+"""Reading a failed check's output: what is new in it, and which changed files it points to.
+
+Any command may be the check, so this goes by what most tools print. A wrong guess costs a repair, and nothing more:
+only the exit status decides whether the check has passed.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import PurePosixPath
+
+from roma_engine.values.patches import CheckOutcome
+
+_SUCCESS = re.compile(r"^\W*(ok|pass|passed)\b|\b(ok|passed)\W*(\[.*\])?$|^\s*[✓✔]", re.IGNORECASE)
+_FAILURE = re.compile(r"fail|error|exception|panic|not ok|[✗✘✕]", re.IGNORECASE)
+_LOCATION = re.compile(r'\.\w+(:\d|", line \d|\(\d)')
+_VARYING = re.compile(r"0x[0-9a-f]+|(?<![\w\[.#/-])\d[\d.]*\s?(m?s\b)?|[=_-]{4,}")  # Times, counts and line numbers.
+_PATH = re.compile(r"[\w@+./-]+")
+_TEST_AFFIX = re.compile(r"^test_|_test$|\.(test|spec)$")
+
+
+def is_as_before(before: CheckOutcome, after: CheckOutcome, changed: Collection[str]) -> bool:
+    """Whether the check fails only as it did on the untouched tree.
+
+    Where the changes have mended some failures, one that remains in a changed file is taken for unfinished work.
+    """
+    if before.passed or before.ending != after.ending:
+        return False
+    old = _complaints(before.output)
+    new = _complaints(after.output)
+    if _beyond(new, old):
+        return False
+    return not (_beyond(old, new) and _named_in(new, changed))
+
+
+def files_at_fault(before: CheckOutcome, after: CheckOutcome, changed: Collection[str]) -> set[str]:
+    """The changed files that the most telling lines of the output name."""
+    lines = _lines(after.output)
+    new = _beyond(lines, _lines(before.output))
+    pointing = [line for line in new if _FAILURE.search(line) or _LOCATION.search(line)]
+    return (
+        _named_in(pointing, changed)
+        or _tested_in(pointing, changed)
+        or _named_in(new, changed)
+        or _named_in(_complaints(after.output), changed)
+    )
+
+
+def _lines(output: str) -> list[str]:
+    lines = [line for line in output.splitlines() if line.strip()]
+    return [line for line in lines if _FAILURE.search(line) or not _SUCCESS.search(line)]
+
+
+def _complaints(output: str) -> list[str]:
+    lines = _lines(output)
+    return [line for line in lines if _FAILURE.search(line)] or lines
+
+
+def _beyond(lines: Sequence[str], others: Sequence[str]) -> list[str]:
+    """The lines that the others do not account for."""
+    left = Counter(_VARYING.sub("", line) for line in others)
+    beyond = []
+    for line in lines:
+        key = _VARYING.sub("", line)
+        left[key] -= 1
+        if left[key] < 0:
+            beyond.append(line)
+    return beyond
+
+
+def _words(lines: Sequence[str]) -> set[str]:
+    return {word.removeprefix("./").rstrip(".") for word in _PATH.findall("\n".join(lines).replace("\\", "/"))}
+
+
+def _named_in(lines: Sequence[str], changed: Collection[str]) -> set[str]:
+    """A tool that runs in a subfolder prints only the end of a path."""
+    words = _words(lines)
+    text = "\n".join(lines)
+    whole = {path for path in changed if path in words or (not _PATH.fullmatch(path) and path in text)}
+    return whole or {path for path in changed if not words.isdisjoint(_endings(path))}
+
+
+def _endings(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(1, len(parts))]
+
+
+def _tested_in(lines: Sequence[str], changed: Collection[str]) -> set[str]:
+    """`test_parser.py` and `parser.test.ts` point to the file called parser."""
+    names = {name for word in _words(lines) for name in (PurePosixPath(word).stem, *word.split("."))}
+    subjects = {_TEST_AFFIX.sub("", name) for name in names if _TEST_AFFIX.search(name)}
+    return {path for path in changed if PurePosixPath(path).stem in subjects}

@@ -1,0 +1,1 @@
+"""A view as real files, in which commands can run."""

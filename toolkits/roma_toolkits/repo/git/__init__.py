@@ -1,0 +1,1 @@
+"""Git as a store of contents and a merge tool. Everything here blocks."""
