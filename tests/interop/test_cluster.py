@@ -13,6 +13,7 @@ import pytest
 from anyio.to_thread import run_sync
 
 from tests.harness import connect, http_server, inside
+from tests.items import item_calls, reading, table_of, write_contracts
 from tests.provider import Raw, calling, error, plan, provider, splitting
 from tests.team import ENCODED_PASSWORD, PASSWORD, SECRET_KEY, postgres_server, query, s3_server, until, workers
 
@@ -345,3 +346,20 @@ async def test_a_second_signal_ends_a_drain_and_the_work_goes_on_elsewhere(team,
         await team.reaches(2)
         gate.set()
         assert ((await finish(host, result))["status"], leaving.wait(60)) == ("completed", 1)
+
+
+async def test_workers_do_a_sample_the_rest_and_a_refresh_of_files_that_only_the_server_has(team, home):
+    await run_sync(team.staff, max(len(team.workers), 1))
+    folder = write_contracts(home, 12, settings=(home / "roma.toml").read_text())
+    team.model.script = reading()
+    async with inside() as host:
+        parameters = {"columns": "vendor, amount", "batch": 5}
+        started = await host.solve(recipe="extract", files=["contracts"], parameters=parameters, sample=2)
+        first = await finish(host, await host.decide(await finish(host, started)))
+        assert sorted(map(len, item_calls(team.calls()))) == [2, 5, 5]
+        team.model.calls.clear()
+        (folder / "c2.txt").write_text("Vendor: Changed\nAmount: 2\n")
+        (folder / "c3.txt").unlink()
+        second = await finish(host, await host.rerun(run_id=first["run_id"], refresh=True))
+    assert item_calls(team.calls()) == [["Vendor: Changed\nAmount: 2\n"]]
+    assert [row["vendor"] for row in table_of(second)] == ["V1", "Changed", *(f"V{n}" for n in range(4, 13))]
