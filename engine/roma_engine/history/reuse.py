@@ -121,6 +121,11 @@ class Record:
         elif step.role == "executor" and '"images":[' in step.inputs:  # Those are shown with no tool call.
             self.reads[step.node_id][ANY_INPUT] = step.started
 
+    def unread(self, inputs: Iterable[str]) -> list[str]:
+        """Those of these input files that no tool read or could have listed."""
+        uris = {uri for reads in self.reads.values() for uri in reads}
+        return [] if ANY_INPUT in uris else [name for name in inputs if f"workspace:{name}" not in uris]
+
     def reusable(self, candidates: Iterable[str], changed_inputs: Collection[str] | None) -> Reusable:
         """The whole results of these nodes, and those that this run was given and has not come to yet.
 

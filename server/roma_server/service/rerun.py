@@ -8,6 +8,7 @@ from anyio import to_thread
 from roma_engine import Limits, RomaError
 from roma_engine.errors import NotFound
 from roma_engine.history.rerun import Change, doubts, kept_steps, tree_of, with_override
+from roma_engine.history.reuse import Record
 from roma_engine.history.tree import Node, result_schema
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.workspace import Workspace
@@ -48,6 +49,9 @@ async def create_rerun(
     await to_thread.run_sync(inputs.read_again if given.refresh else inputs.warn_if_changed)
 
     change = Change(_node_to_redo(given, spec), inputs.changed if given.refresh else None)
+    if inputs.changed and change.node_id != ROOT:
+        record = await to_thread.run_sync(Record, original.id, nodes, steps)
+        inputs.warn_of_unread(record.unread(inputs.changed))
     kept = await to_thread.run_sync(kept_steps, original.id, nodes, steps, change)
     if given.node_id:
         kept = with_override(kept, given.node_id, override)
@@ -73,7 +77,7 @@ class _Inputs:
         self._origins = copies.Origins.model_validate(spec.origins)
         self._copies = next((step.files for step in steps if step.role == "files"), {})
         self._selection: copies.Selection | None = None
-        self._warnings = list(self._origins.skips)
+        self._warnings: list[str] = []
 
     def read_again(self) -> None:
         if self._origins.labels:
@@ -89,21 +93,29 @@ class _Inputs:
             selection = copies.select_again(self._origins, self._roots, self._caller)
             changed = copies.changed_names(selection, self._copies)
         except RomaError as error:
-            self._warnings.insert(0, f"This run uses copies of files, which could not be compared with them. {error}")
+            self._warnings.append(f"This run uses copies of files, which could not be compared with them. {error}")
             return
         if changed:
             warning = (
                 f"This run uses the earlier run's copies of its files. Changed, added or removed since: "
                 f"{some_of(changed)}. To read them again and redo only what they affect, use rerun with refresh."
             )
-            self._warnings.insert(0, warning)
+            self._warnings.append(warning)
+
+    def warn_of_unread(self, names: Sequence[str]) -> None:
+        """The plan may never have known of a new file, and a host may have read one with tools of its own."""
+        if names:
+            self._warnings.append(
+                f"Nothing was redone for {some_of(names)}: changed, added or removed, but not read by any tool of "
+                'the earlier run. To do the job anew with the files as they are, rerun this run with node_id "0".'
+            )
 
     async def fill(self, workspace: Workspace, original_id: str, kept: list[Step]) -> list[Step]:
         """Give the workspace the files of the kept steps, and return the steps with which the run starts."""
         selection = self._selection
         if selection is None:
             await workspace.adopt(original_id, kept)
-            return [*kept, *warning_steps(self._warnings)]
+            return [*kept, *warning_steps([*self._warnings, *self._origins.skips])]
 
         changed = set(self.changed)
         unchanged = {name: digest for name, digest in self._copies.items() if name not in changed}
@@ -117,7 +129,7 @@ class _Inputs:
         inherited = set(self._origins.inherited)
         listed = [name for name in self._spec.files if name in inherited]
         await copies.record_in_spec(self._spec, selection, workspace, listed)
-        return [*kept, *warning_steps(selection.warnings)]
+        return [*kept, *warning_steps([*self._warnings, *selection.warnings])]
 
 
 def _node_to_redo(given: arguments.Rerun, spec: Spec) -> str | None:

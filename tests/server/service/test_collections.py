@@ -125,6 +125,7 @@ async def test_a_refresh_pays_only_for_changed_and_added_files(home, batch, is_c
         second = await host.rerun(run_id=first["run_id"], refresh=True)
         assert vendors_read(host) == ["Added", "Changed"]
         assert second["status"] == "completed"
+        assert not any("redone" in warning for warning in second["warnings"])
         assert column(second, "vendor") == ["Added", "V1", "Changed", "V3", "V4", *(f"V{n}" for n in range(6, 13))]
 
         third = await host.rerun(run_id=second["run_id"], refresh=True)
@@ -172,10 +173,12 @@ async def test_a_refresh_redoes_a_leaf_that_read_a_changed_file_and_keeps_the_ot
         first = await host.solve(**job(subtasks=subtasks, combine="concat"))
         host.calls.clear()
         (folder / "c2.txt").write_text("Changed")
+        (folder / "c3.txt").write_text("Not in the plan")
         second = await host.rerun(run_id=first["run_id"], refresh=True)
     assert {call.task.strip() for call in host.calls if call.role == "executor"} == {"c2"}
     assert "V1" in second["answer"]
     assert "Changed" in second["answer"]
+    assert second["warnings"][0].startswith("Nothing was redone for contracts/c3.txt:")
 
 
 async def test_a_rerun_warns_of_stale_copies_and_a_new_context_redoes_every_item(home):
@@ -287,3 +290,16 @@ async def test_two_leaves_that_write_one_file_leave_a_warning_in_the_result(home
     async with inside(lambda call: None) as host:
         result = await host.solve(goal="Write", subtasks=subtasks)
     assert any("out.txt" in warning for warning in result["warnings"])
+
+
+@pytest.mark.parametrize("sample", [2, 10])
+async def test_a_planners_list_is_sampled_with_the_host_as_the_model(home, sample):
+    write_contracts(home, 4)
+    plan = {"subtasks": [listing("contracts"), each(batch=5)]}
+    script = reading(then=lambda call: plan if call.role == "planner" else None)
+    async with inside() as host:
+        sampled = await host.play(await host.solve(goal="Table", files=["contracts"], sample=sample), script)
+        assert len(sampled["approvals"][0]["rows"]) == min(sample, 4)
+        result = await host.play(await host.decide(sampled), script)
+    assert result["status"] == "completed"
+    assert column(result, "vendor") == ["V1", "V2", "V3", "V4"]
