@@ -15,6 +15,7 @@ from roma_engine.roles.model_roles import ModelRoles
 from roma_engine.runtime.run import Roles, Services
 from roma_engine.runtime.slots import Slots
 from roma_engine.storage.databases.sqlite import open_sqlite
+from roma_engine.storage.leases import CONTEND_SECONDS, Contender
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import LocalBlobs
 from roma_engine.tools.protocol import Toolkit
@@ -22,7 +23,6 @@ from roma_engine.values.spec import ROOT, Limits, Spec, Verify
 from roma_engine.values.tasks import Result
 
 RUN_ID = "run"  # A folder holds one run.
-CONTEND_SECONDS = 1  # How often to look whether another process has let go of the run.
 
 
 async def solve(
@@ -96,8 +96,9 @@ def _refuse_changes(stored: Spec, wanted: Spec, *, limits_given: bool) -> None:
 async def _finish(services: Services, spec: Spec) -> Result:
     store = services.store
     await store.reopen(RUN_ID)
+    contender = Contender(store, RUN_ID)
     while not (record := await store.run(RUN_ID)).settled:
-        if claimed := await store.claim(RUN_ID):
+        if claimed := await contender.claim():
             async with open_run(services, claimed, spec, await store.steps(RUN_ID)) as run:
                 await own(run)
         else:

@@ -18,6 +18,10 @@ class StoreError(RomaError):
     """The database cannot be read or written."""
 
 
+class DiskFull(StoreError):
+    """A write found no room. It may succeed once there is some, so what it was to store is worth keeping."""
+
+
 class ToolError(Exception):
     """A tool call failed. The message goes back to the model, so it says what would be right."""
 

@@ -2,8 +2,8 @@
 
 import json
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -11,9 +11,10 @@ from typing import Protocol, TypeVar
 
 import anyio
 
-from roma_engine.errors import NotFound, StoreError, first_cause
+from roma_engine.errors import DiskFull, NotFound, StoreError, first_cause
 from roma_engine.loop.solve import solve_root
 from roma_engine.runtime.run import Run, Services, Sharing
+from roma_engine.storage.leases import RENEW_SECONDS
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.workspace import history, make_private
 from roma_engine.storage.writer import Fenced
@@ -21,7 +22,6 @@ from roma_engine.text.strings import scrub
 from roma_engine.values.spec import LIMIT_CODES, ROOT, Spec
 from roma_engine.values.tasks import Result
 
-RENEW_SECONDS = 2
 RELEASE_SECONDS = 10
 Outcome = TypeVar("Outcome", covariant=True)
 log = logging.getLogger(__name__)
@@ -144,18 +144,28 @@ class _Lease:
     async def read_state(self) -> RunRecord:
         run = self._run
         if self.seconds_to_next_look <= 0:
-            await run.store.renew(run.record, run.clock.seconds)
+            with self._halting_if_full():
+                await run.store.renew(run.record, run.clock.seconds)
             self._renewed = anyio.current_time()
         current = await run.store.run(run.id)
         if current.token != run.record.token:
             raise Fenced
         return current
 
+    @contextmanager
+    def _halting_if_full(self) -> Iterator[None]:
+        """Raising would cancel the calls in flight, which are paid for."""
+        try:
+            yield
+        except DiskFull as error:
+            self._run.journal.halt_for_room(str(error))
+
     async def look(self, current: RunRecord) -> Ending | None:
         run = self._run
         if not run.activity.idle:
             if current.idle:
-                await run.store.mark_busy(run.record)
+                with self._halting_if_full():
+                    await run.store.mark_busy(run.record)
             return None
         if halt := run.journal.halted:
             return UNFINISHED if halt.code == "draining" else Ending("interrupted", (halt.code, str(halt)))

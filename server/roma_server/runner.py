@@ -10,12 +10,12 @@ from roma_engine import RomaError
 from roma_engine.errors import NotFound, first_cause
 from roma_engine.owner import WAITING, Ending, open_run, own
 from roma_engine.runtime.run import Run
+from roma_engine.storage.leases import CONTEND_SECONDS, Contender
 from roma_engine.storage.records import RunRecord
 from roma_engine.storage.store import LEASE_SECONDS, Store
 from roma_server.config import settings
 from roma_server.wiring.services import Wiring
 
-CONTEND_SECONDS = 1  # How often to look whether another owner's lease has lapsed.
 LINGER_SECONDS = 120  # How long a waiting run stays in memory. Beside so long a wait, a replay costs little.
 MOST_LINGERING = 16  # Each holds its tree in memory, and whatever its tools have opened.
 
@@ -84,6 +84,7 @@ class LocalRunner:
             self._store.wake(run_id)
 
     async def _work_until_settled(self, run_id: str) -> None:
+        contender = Contender(self._store, run_id)
         while True:
             signal = self._store.signal(run_id)
             self._asked_again.discard(run_id)
@@ -92,7 +93,7 @@ class LocalRunner:
                 if run_id in self._asked_again:
                     continue  # An answer came while the state was being read.
                 return
-            claimed = None if run.owned else await self._store.claim(run_id)
+            claimed = await contender.claim()
             if not claimed:
                 await signal.wait(CONTEND_SECONDS)
             elif await self._work(claimed) is WAITING and run_id not in self._asked_again:

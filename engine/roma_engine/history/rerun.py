@@ -50,8 +50,13 @@ def kept_steps(run_id: str, nodes: dict[str, Node], steps: Sequence[Step], chang
         kept = _with_approved_sample(kept, steps, node_id)
     reusable = record.reusable(redo.worth_reusing(record, change), change.changed_inputs)
     if reusable.results:
-        kept.append(reuse.as_step(reusable, time.time()))
+        kept.append(reuse.as_step(reusable, _after(steps)))
     return kept
+
+
+def _after(steps: Sequence[Step]) -> float:
+    """The time now, or that of the latest step if the clock has been set back since."""
+    return max([time.time(), *(step.ended or step.started for step in steps)])
 
 
 def _with_approved_sample(kept: list[Step], steps: Sequence[Step], node_id: str) -> list[Step]:
@@ -66,7 +71,7 @@ def _with_approved_sample(kept: list[Step], steps: Sequence[Step], node_id: str)
 
 def with_override(steps: list[Step], node_id: str, override: Override) -> list[Step]:
     """The steps with this override, which builds on any that the node has from an earlier rerun."""
-    now = time.time()
+    now = _after(steps)
     step = Step(node_id, "override", "override", "done", started=now, ended=now)
     merged = override.model_copy()
     for other in steps:

@@ -1,7 +1,6 @@
 """The one mechanism: whatever costs money, touches the world or waits for someone is a step, and happens once."""
 
 import json
-import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from copy import copy
@@ -12,11 +11,14 @@ import anyio
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from roma_engine.errors import Failure, Interruption
+from roma_engine.errors import DiskFull, Failure, Interruption
 from roma_engine.runtime.activity import Activity
+from roma_engine.runtime.timeline import Timeline
 from roma_engine.storage.records import ITEMS, RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.values.tasks import Usage
+
+SURE_SECONDS = 3  # How long after a commit an owner may assume that it has not been replaced.
 
 Output = TypeVar("Output", bound=BaseModel)
 
@@ -52,6 +54,7 @@ class Journal:
         """How many requests wait for the host."""
         self.may_have_abandoned = True
         """Whether the store may hold a question for which no branch waits any longer."""
+        self.timeline = Timeline()
         self._store = store
         self._run = run
         self._activity = activity
@@ -62,8 +65,10 @@ class Journal:
         for step in self.recorded.values():
             self._paths[step.node_id].append(step.path)
             self._count(step)
+        self._last_commit = self.timeline.now()
 
     def _count(self, step: Step) -> None:
+        self.timeline.follow(step)
         if step.state == "waiting" and step.model == "host":
             self.unanswered += 1
         if step.state == "done":
@@ -95,7 +100,7 @@ class Journal:
         """
         if recorded := self.done(step.id):
             return replay(recorded, kind)
-        step.started = time.time()
+        step.started = self.timeline.now()
         try:
             output = await action(step)
         except Failure as failure:
@@ -103,24 +108,35 @@ class Journal:
         except Interruption as interruption:
             self.halt(interruption)
             await self.stop_branch()
+        except DiskFull as error:
+            await self._stop_for_room(error)
         await self._finish(step, output.model_dump_json(exclude_defaults=True))
         return output
 
     async def begin(self, step: Step, *, durably: bool = False) -> None:
         """Show that the step's call is going out. If `durably`, a crash from here on cannot hide that."""
         self.raise_if_halted()
-        step.started = time.time()
-        if durably:
-            await self._store.writer.record(self._run, step)
+        step.started = self.timeline.now()
+        # After a sleep the run may have another owner. A commit finds that out before any money is spent.
+        if durably or step.started - self._last_commit > SURE_SECONDS:
+            await self._commit(step)
         else:
             self._store.writer.queue(self._run, copy(step))  # The step itself may end before this is committed.
 
     async def _finish(self, step: Step, output: str) -> None:
         step.state = "done"
         step.output = output
-        step.ended = time.time()
-        await self._store.writer.record(self._run, step)
+        step.ended = self.timeline.now()
+        try:
+            await self._commit(step)
+        except DiskFull as error:  # The writer keeps the step.
+            await self._stop_for_room(error)
         self._observe(step)
+
+    async def _commit(self, step: Step) -> None:
+        sent = self.timeline.now()
+        await self._store.writer.record(self._run, step)
+        self._last_commit = max(self._last_commit, sent)
 
     async def _fail(self, step: Step, failure: Failure) -> NoReturn:
         step.outcome = "error"
@@ -133,7 +149,16 @@ class Journal:
         """Start no more calls. Once those in flight are recorded, the run is idle and its owner releases it."""
         self.halted = self.halted or interruption
 
+    def halt_for_room(self, problem: str) -> None:
+        self.halt(Interruption("storage", problem))
+
+    async def _stop_for_room(self, error: DiskFull) -> NoReturn:
+        self.halt_for_room(str(error))
+        await self.stop_branch()
+
     def raise_if_halted(self) -> None:
+        if shortage := self._store.database.space.shortage:
+            self.halt_for_room(shortage)
         if self.halted:
             raise Interruption(self.halted.code, str(self.halted))
 
@@ -161,18 +186,22 @@ class Journal:
         earlier = self.recorded.get(step.id)
         if earlier is None or earlier.state in ("started", "void"):
             step.state = "waiting"
-            step.started = time.time()
+            step.started = self.timeline.now()
             try:
                 await prepare(step)
             except Failure as failure:
                 await self._fail(step, failure)
+            except DiskFull as error:
+                await self._stop_for_room(error)
             await self._record_question(step)
         await self.wait_for_any([step.id], anyio.Event(), keeps_run=keeps_run)
         return replay(self.recorded[step.id], kind)
 
     async def _record_question(self, step: Step) -> None:
         try:
-            await self._store.writer.record(self._run, step)
+            await self._commit(step)
+        except DiskFull as error:
+            await self._stop_for_room(error)
         except BaseException:  # The commit goes ahead, even if this branch is cancelled.
             self.may_have_abandoned = True
             raise

@@ -22,6 +22,26 @@ class Transaction(Protocol):
         """Tell other processes, on commit, that this run's state has changed."""
 
 
+class Space:
+    """The room on a database's disk. A database server sees to its own, so here there is nothing to do."""
+
+    shortage: str | None = None
+    """What to tell the user, from the moment that a write finds no room until `reserve` is called again."""
+
+    async def reserve(self) -> None:
+        """Hold some room back, for when the disk fills up."""
+
+    async def make_room_to_delete(self) -> None:
+        """If the disk is full, give up what was held back for deleting."""
+
+    async def delete_gradually(self, tables: Sequence[str], run_id: str) -> None:
+        """Delete a run's rows where there is no room to do so in one transaction."""
+
+    async def erase(self, run_ids: Sequence[str], *, is_in_use: bool) -> list[str]:
+        """Free the room of these deleted runs, and leave none of their text. Returns what fell short."""
+        return []
+
+
 class Database(Protocol):
     """Parameters are written `?`. Every fault of the database is raised as a StoreError."""
 
@@ -30,6 +50,9 @@ class Database(Protocol):
 
     last_outage: float
     """When this process last failed to reach it, on the event loop's clock."""
+
+    @property
+    def space(self) -> Space: ...
 
     async def read(self, sql: str, parameters: Row = ()) -> Sequence[Row]: ...
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from roma_engine.errors import NotFound
 from roma_engine.storage.database import Database, Row
-from roma_engine.storage.records import ITEMS, RUN_COLUMNS, STEP_COLUMNS, USAGE, RunRecord, Step, digests, unpack
+from roma_engine.storage.records import ITEMS, RUN_COLUMNS, STEP_COLUMNS, USAGE, Lease, RunRecord, Step, digests, unpack
 from roma_engine.values.spec import Spec
 from roma_engine.values.tasks import Usage
 
@@ -64,6 +64,15 @@ class Queries:
         if runs := await self._runs("id = ?", (run_id,)):
             return runs[0]
         raise no_such_run(run_id)
+
+    async def lease(self, run_id: str) -> Lease:
+        sql = f"SELECT token, lease_until, lease_until <= {self.database.now} FROM runs WHERE id = ?"
+        for token, until, has_lapsed in await self.database.read(sql, (run_id,)):
+            return Lease(token, until, bool(has_lapsed))
+        raise no_such_run(run_id)
+
+    async def any_run_is_owned(self) -> bool:
+        return bool(await self._runs(f"lease_until > {self.database.now}", limit=1))
 
     async def spec(self, run_id: str) -> Spec:
         if rows := await self.database.read("SELECT spec FROM specs WHERE run_id = ?", (run_id,)):

@@ -74,6 +74,19 @@ class RunRecord:
         return cls(**values, usage=usage, owned=bool(row[-1]))
 
 
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """A run's lease as it was read. A claim or a renewal makes the next reading differ."""
+
+    token: int
+    until: float
+    has_lapsed: bool = field(compare=False)
+
+    @property
+    def is_free(self) -> bool:
+        return not self.until
+
+
 @dataclass(slots=True)
 class Step:
     """One entry of the journal. `inputs` and `output` are JSON."""

@@ -2,22 +2,27 @@
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from weakref import WeakValueDictionary
 
 import anyio
 
+from roma_engine.errors import DiskFull, StoreError
 from roma_engine.storage import claims
 from roma_engine.storage.database import Database, Transaction
 from roma_engine.storage.identities import Identities
 from roma_engine.storage.queries import Queries
-from roma_engine.storage.records import RunRecord, Step
+from roma_engine.storage.records import Lease, RunRecord, Step
 from roma_engine.storage.writer import ADD_USAGE, Author, Fenced, StepWriter, put_steps
 from roma_engine.values.spec import Spec
 from roma_engine.values.tasks import Usage
 
 LEASE_SECONDS = 7  # With a contender that looks every second, a crashed owner is replaced within ten.
 LISTED_GOAL_CHARACTERS = 1000  # The spec has the whole goal.
+LONGEST_SETBACK_SECONDS = 7 * 86_400  # A run that started later than this from now was started on a wrong clock.
+_TICK_SECONDS = 1e-5
+_ENDED = "ended = CASE WHEN started > ? THEN started ELSE ? END"  # Never before the start, whatever the clock says.
+_RUN_TABLES = ("steps", "texts", *claims.TABLES)  # Those with many rows for each run.
 _IS_OPEN = "status IN ('running', 'interrupted')"
 
 
@@ -47,7 +52,11 @@ class Store(Queries):
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(store.writer.commit_forever)
             tasks.start_soon(database.listen, store.wake)
-            yield store
+            try:
+                yield store
+            finally:
+                with anyio.CancelScope(shield=True), suppress(StoreError):
+                    await store.writer.save_unsaved()
             tasks.cancel_scope.cancel()
 
     async def check_writable(self) -> None:
@@ -95,7 +104,7 @@ class Store(Queries):
             is_new = await transaction.execute(
                 "INSERT INTO runs (id, caller, request_id, goal, started) VALUES (?, ?, ?, ?, ?)"
                 " ON CONFLICT DO NOTHING RETURNING id",
-                (run_id, caller, request_id, goal, time.time()),
+                (run_id, caller, request_id, goal, await _next_start(transaction)),
             )
             if is_new:
                 if admit:
@@ -125,37 +134,57 @@ class Store(Queries):
 
     async def cancel(self, run_id: str) -> bool:
         """Fence the owner off and void what is pending. False if the run had already ended."""
+        now = time.time()
         async with self._changing(run_id) as transaction:
             rows = await transaction.execute(
-                "UPDATE runs SET status = 'cancelled', token = token + 1, lease_until = 0, idle = 0, ended = ?,"
-                f" error_code = NULL, error_message = NULL WHERE id = ? AND {_IS_OPEN} RETURNING id",
-                (time.time(), run_id),
+                "UPDATE runs SET status = 'cancelled', token = token + 1, lease_until = 0, idle = 0,"
+                f" {_ENDED}, error_code = NULL, error_message = NULL WHERE id = ? AND {_IS_OPEN} RETURNING id",
+                (now, now, run_id),
             )
             await _void_waiting_steps(transaction, run_id)
         return bool(rows)
 
     async def delete(self, run_id: str) -> None:
+        """Remove a run's rows. Their text and room stay in the file until `erase`."""
+        try:
+            await self._delete_at_once(run_id)
+        except DiskFull:
+            await self.database.space.delete_gradually(_RUN_TABLES, run_id)
+            await self._delete_at_once(run_id)
+
+    async def _delete_at_once(self, run_id: str) -> None:
         async with self._changing(run_id) as transaction:
             await transaction.execute("DELETE FROM runs WHERE id = ?", (run_id,))
-            for table in ("specs", "steps", "texts", *claims.TABLES):
+            for table in ("specs", *_RUN_TABLES):
                 await transaction.execute(f"DELETE FROM {table} WHERE run_id = ?", (run_id,))
+
+    async def erase(self, run_ids: Sequence[str]) -> list[str]:
+        """Free the room of deleted runs, and leave none of their text. Returns what fell short, for the user."""
+        return await self.database.space.erase(run_ids, is_in_use=await self.any_run_is_owned())
 
     # What owners do
 
-    async def claim(self, run_id: str) -> RunRecord | None:
-        """Become the owner, if the run can advance and has none."""
+    async def claim(self, run_id: str, *, replacing: Lease | None = None) -> RunRecord | None:
+        """Become the owner, if the run can advance and its lease has lapsed, or is still the one to be replaced."""
+        await self.writer.save_unsaved(run_id)  # First, since the claim fences their author off.
+        await self.database.space.reserve()
         now = self.database.now
+        condition = f"lease_until <= {now}"
+        parameters: tuple[object, ...] = ()
+        if replacing:
+            condition = "token = ? AND lease_until = ?"
+            parameters = (replacing.token, replacing.until)
         async with self._changing(run_id) as transaction:
             rows = await transaction.execute(
                 f"UPDATE runs SET token = token + 1, lease_until = {now} + {LEASE_SECONDS}"
-                f" WHERE id = ? AND status = 'running' AND idle = 0 AND lease_until <= {now}"
-                f" RETURNING {self._run_columns}",
-                (run_id,),
+                f" WHERE id = ? AND status = 'running' AND idle = 0 AND {condition} RETURNING {self._run_columns}",
+                (run_id, *parameters),
             )
         return RunRecord.of(rows[0]) if rows else None
 
     async def reclaim(self, run: RunRecord) -> bool:
         """Become the owner again, if the run can advance and nobody else has claimed it. This updates `run.token`."""
+        await self.database.space.reserve()
         async with self._changing(run.id) as transaction:
             rows = await transaction.execute(
                 f"UPDATE runs SET token = token + 1, lease_until = {self.database.now} + {LEASE_SECONDS}"
@@ -197,13 +226,21 @@ class Store(Queries):
         self, run: RunRecord, seconds: float, status: str = "running", error: tuple[str, str] | None = None
     ) -> None:
         """Give up the lease, leaving the run to be resumed or, with a final status, ended."""
-        ended = None if status in ("running", "interrupted") else time.time()
+        ended = None if status in ("running", "interrupted") else max(time.time(), run.started)
         code, message = error or (None, None)
         changes = "lease_until = 0, idle = 0, seconds = ?, status = ?, ended = ?, error_code = ?, error_message = ?"
         async with self._changing(run.id) as transaction:
             await _update_as_owner(transaction, run, changes, seconds, status, ended, code, message)
             if ended:
                 await _void_waiting_steps(transaction, run.id)
+
+
+async def _next_start(transaction: Transaction) -> float:
+    """Runs are listed by their start, so a new one starts after the others, even if the clock was set back."""
+    now = time.time()
+    sql = "SELECT coalesce(max(started), 0) FROM runs WHERE started < ?"
+    [(latest,)] = await transaction.execute(sql, (now + LONGEST_SETBACK_SECONDS,))
+    return max(now, float(latest) + _TICK_SECONDS)
 
 
 async def _update_as_owner(transaction: Transaction, run: RunRecord, changes: str, *parameters: object) -> int:
@@ -216,10 +253,11 @@ async def _update_as_owner(transaction: Transaction, run: RunRecord, changes: st
 
 async def _supply(transaction: Transaction, run_id: str, step: Step, answer_number: int) -> None:
     usage = tuple(dict(step.usage or Usage()).values())
+    now = time.time()
     was_waiting = await transaction.execute(
-        f"UPDATE steps SET state = 'done', output = ?, ended = ?, answer = ?, {ADD_USAGE}"
+        f"UPDATE steps SET state = 'done', output = ?, {_ENDED}, answer = ?, {ADD_USAGE}"
         " WHERE run_id = ? AND node_id = ? AND path = ? AND state = 'waiting' RETURNING path",
-        (step.output, time.time(), answer_number, *usage, run_id, step.node_id, step.path),
+        (step.output, now, now, answer_number, *usage, run_id, step.node_id, step.path),
     )
     if was_waiting:
         await transaction.execute(f"UPDATE runs SET idle = 0, {ADD_USAGE} WHERE id = ?", (*usage, run_id))

@@ -1,5 +1,6 @@
 """A run's files. Each version is kept by its digest, so a folder can be rebuilt from the steps that wrote it."""
 
+import errno
 import os
 import shutil
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -12,7 +13,7 @@ from uuid import uuid4
 import anyio
 from anyio import to_thread
 
-from roma_engine.errors import StoreError, ToolError
+from roma_engine.errors import DiskFull, StoreError, ToolError
 from roma_engine.storage.records import Step
 
 REFERENCES = ".results"  # The folder for texts that were too long for a prompt.
@@ -260,4 +261,6 @@ def _open_and_write(path: Path, content: bytes) -> None:
 
 
 def _cannot_write(path: Path, error: OSError) -> StoreError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return DiskFull(f"Cannot write {path}: {error.strerror}. Free some disk space, then try again.")
     return StoreError(f"Cannot write {path}: {error.strerror}. Check the disk's space and permissions, then try again.")

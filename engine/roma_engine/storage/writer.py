@@ -1,17 +1,20 @@
 """Committing steps. All the steps that end while one commit is under way share the next."""
 
+import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import anyio
 
-from roma_engine.errors import StoreError
+from roma_engine.errors import DiskFull, StoreError
 from roma_engine.storage.database import Database, Disconnected, Row, Transaction
 from roma_engine.storage.records import STEP_COLUMNS, USAGE, RunRecord, Step, pack
 from roma_engine.values.tasks import Usage
 
 COMMIT_TRIES = 3  # The steps are paid for, so a restart of the database must not lose them.
+SAVE_AGAIN_SECONDS = 1  # How often to try the steps for which the disk had no room.
 ADD_USAGE = ", ".join(f"{name} = {name} + ?" for name in USAGE)
 
 _PUT_STEP = (
@@ -52,6 +55,20 @@ class StepWriter:
         self._database = database
         self._batch = _Batch()
         self._has_work = anyio.Event()
+        self._unsaved: dict[Author, dict[str, Step]] = {}
+        """Finished steps for which the disk had no room. They are paid for, so they wait here until it has."""
+
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self._unsaved)
+
+    async def save_unsaved(self, run_id: str | None = None) -> None:
+        """Commit the steps that had no room, of one run or of all. Those of a replaced owner are dropped."""
+        for author in [author for author in self._unsaved if run_id in (None, author.run_id)]:
+            steps = dict(self._unsaved.get(author, {}))
+            await self._commit(_Batch({author: steps}), is_retry=True)
+            if self._unsaved.get(author, {}).keys() == steps.keys():  # More may have come during the commit.
+                self._unsaved.pop(author, None)
 
     def queue(self, run: RunRecord, step: Step) -> None:
         """Add a step to the next commit, without waiting for it."""
@@ -75,19 +92,32 @@ class StepWriter:
 
     async def commit_forever(self) -> None:
         while True:
-            await self._has_work.wait()
+            with anyio.move_on_after(SAVE_AGAIN_SECONDS if self._unsaved else math.inf):
+                await self._has_work.wait()
+            if not self._has_work.is_set():
+                with suppress(StoreError):
+                    await self.save_unsaved()
+                continue
             batch = self._batch
             self._batch = _Batch()
             self._has_work = anyio.Event()
             batch.error = await self._commit_with_retries(batch)
+            if isinstance(batch.error, DiskFull):
+                self._keep(batch)
             batch.committed.set()
 
+    def _keep(self, batch: _Batch) -> None:
+        for author, steps in batch.steps.items():
+            finished = {step.id: step for step in steps.values() if step.state == "done"}
+            if finished:
+                self._unsaved.setdefault(author, {}).update(finished)
+
     async def _commit_with_retries(self, batch: _Batch) -> StoreError | None:
-        fault = None
+        fault: StoreError | None = None
         for attempt in range(COMMIT_TRIES):
             try:
                 await self._commit(batch, is_retry=attempt > 0)
-            except Disconnected as error:
+            except (Disconnected, DiskFull) as error:  # The first that finds no room releases the reserve.
                 fault = error
             except StoreError as error:
                 return error

@@ -98,6 +98,8 @@ class Leaves:
     async def _fetch_files(self, run: Run, shared: _Shared) -> None:
         """Bring in what other leaves have written since this worker last looked."""
         steps = await self._store.file_changes(run.id)
+        for step in steps:  # Another machine's clock may be ahead, and this leaf's versions must come after theirs.
+            run.journal.timeline.follow(step)
         async with shared.fetching:
             unseen = [step for step in steps if (step.id, step.ended) not in shared.fetched]
             changed = {name for step in unseen for name in step.files}

@@ -18,6 +18,7 @@ from roma_engine.errors import NotFound, first_cause
 from roma_engine.owner import open_run, own
 from roma_engine.runtime.run import Run, Sharing
 from roma_engine.storage.database import Disconnected
+from roma_engine.storage.leases import CONTEND_SECONDS
 from roma_engine.storage.records import RunRecord
 from roma_engine.storage.writer import Fenced
 from roma_server.cluster import tables
@@ -28,7 +29,6 @@ from roma_server.cluster.leaves import DRAINING, Leaves, describe
 from roma_server.cluster.queues import dbos_url, persist
 from roma_server.cluster.tables import APPLICATION, LEAVES, PROTOCOL, RUNS
 from roma_server.config import settings
-from roma_server.runner import CONTEND_SECONDS
 from roma_server.wiring.services import Wiring
 
 POLL_SECONDS = 1  # For jobs that were recovered, or whose notification was lost.

@@ -8,7 +8,7 @@ from typing import TypeVar
 import anyio
 
 from roma_engine import RomaError, ToolError
-from roma_engine.errors import NotFound
+from roma_engine.errors import DiskFull, NotFound
 from roma_engine.history.tree import Node, read_tree
 from roma_engine.models.protocol import Host
 from roma_engine.storage.queries import no_such_run
@@ -91,11 +91,18 @@ class Runs:
                 await self._cancel_nested_runs(run)
         return run.id
 
-    async def delete(self, caller: Caller, run_id: str) -> None:
-        """Remove a run with its files, cancelling it first."""
-        run_id = await self.cancel(caller, arguments.Cancel(run_id=run_id))
-        await self.store.delete(run_id)
-        await self.wiring.workspace(run_id).remove()
+    async def delete(self, caller: Caller, *run_ids: str) -> list[str]:
+        """Remove runs with their files, cancelling them first. Returns warnings, if some of their text may remain."""
+        await self.store.database.space.make_room_to_delete()
+        deleted = []
+        for given_id in run_ids:
+            run = await self.get(caller, given_id)
+            with suppress(DiskFull):  # Deleting the run stops its owner too.
+                await self.cancel(caller, arguments.Cancel(run_id=run.id))
+            await self.wiring.workspace(run.id).remove()
+            await self.store.delete(run.id)
+            deleted.append(run.id)
+        return await self.store.erase(deleted)
 
     # Reading runs. None of these resumes one.
 

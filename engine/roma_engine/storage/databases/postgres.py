@@ -18,7 +18,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from roma_engine.errors import StoreError
-from roma_engine.storage.database import Disconnected, Row, Transaction
+from roma_engine.storage.database import Disconnected, Row, Space, Transaction
 from roma_engine.storage.databases.schema import (
     APPLICATION_ID,
     MIGRATIONS,
@@ -78,6 +78,7 @@ class Postgres:
 
     now = "date_part('epoch', clock_timestamp())"
     last_outage = -math.inf
+    space = Space()
 
     def __init__(self, url: str, latest: int) -> None:
         given = _parse_url(url)

@@ -6,13 +6,16 @@ import os
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import aiosqlite
 import anyio
 
-from roma_engine.errors import StoreError
-from roma_engine.storage.database import Row, Transaction
+from roma_engine.errors import DiskFull, StoreError
+from roma_engine.storage.database import Row, Space, Transaction
+from roma_engine.storage.databases import erase
+from roma_engine.storage.databases.reserve import LOG_BYTES, OPENING_BYTES, Reserve
 from roma_engine.storage.databases.schema import (
     APPLICATION_ID,
     MIGRATIONS,
@@ -26,6 +29,8 @@ BUSY_SECONDS = 30  # How long another process may hold the write lock before we 
 UPGRADE_BUSY_SECONDS = 300  # The same during an upgrade, when the other process may be copying a large file.
 POLL_SECONDS = 0.1  # SQLite cannot notify, so this is how late another process's change may be seen.
 WAL_RETRY_SECONDS = 0.02
+PAGE_BYTES = 4096
+_NO_ROOM = ("SQLITE_FULL", "SQLITE_IOERR")  # SQLite reports a quota, and some full disks, as the second.
 
 _REMEDIES = {
     "SQLITE_FULL": "Free some disk space, then try again; finished work is kept.",
@@ -37,6 +42,47 @@ _REMEDIES = {
 log = logging.getLogger(__name__)
 
 
+class SqliteSpace(Space):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._reserve = Reserve(path.parent)
+        self._is_reserved = False
+
+    async def reserve(self) -> None:
+        if not self._is_reserved:
+            self._is_reserved = True
+            self.shortage = None
+            self._reserve.hold()  # On the event loop, so that it cannot overlap a release.
+
+    def run_short(self, error: DiskFull) -> None:
+        self.shortage = str(error)
+        self._is_reserved = False
+        self._reserve.release_for_replies()
+
+    def close(self) -> None:
+        self._reserve.release_for_replies()
+
+    def make_room_to_open(self) -> None:
+        if self._reserve.free_bytes < OPENING_BYTES / 2:
+            self._reserve.release_for_deleting()
+
+    async def make_room_to_delete(self) -> None:
+        if self._reserve.free_bytes < OPENING_BYTES + LOG_BYTES:
+            self._reserve.release_for_deleting()
+
+    async def delete_gradually(self, tables: Sequence[str], run_id: str) -> None:
+        with _translate_errors(self._path):
+            await anyio.to_thread.run_sync(erase.delete_gradually, self._path, tables, run_id)
+
+    async def erase(self, run_ids: Sequence[str], *, is_in_use: bool) -> list[str]:
+        shortfalls = await anyio.to_thread.run_sync(erase.erase_from_backups, self._path, run_ids)
+        try:
+            shortfalls += await anyio.to_thread.run_sync(partial(erase.erase, self._path, is_in_use=is_in_use))
+        except sqlite3.Error as error:
+            shortfalls.append(f"{self._path} may still hold the deleted text ({error}). A later prune tries again.")
+        return shortfalls
+
+
 class Sqlite:
     """One connection writes and another reads, so a reader never waits for a lock."""
 
@@ -45,6 +91,7 @@ class Sqlite:
 
     def __init__(self, path: Path, writer: aiosqlite.Connection, reader: aiosqlite.Connection, latest: int) -> None:
         self.place = str(path)
+        self.space = SqliteSpace(path)
         self._path = path
         self._writer = writer
         self._reader = reader
@@ -58,11 +105,15 @@ class Sqlite:
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator["Sqlite"]:
-        async with self.schema_transaction():
-            # A newer release may have upgraded the file since this process opened it.
-            [(found,)] = await self.execute("PRAGMA user_version")
-            refuse_newer(found, self._latest_format, self._path)
-            yield self
+        try:
+            async with self.schema_transaction():
+                # A newer release may have upgraded the file since this process opened it.
+                [(found,)] = await self.execute("PRAGMA user_version")
+                refuse_newer(found, self._latest_format, self._path)
+                yield self
+        except DiskFull as error:
+            self.space.run_short(error)
+            raise
 
     async def execute(self, sql: str, parameters: Row = ()) -> Sequence[Row]:
         return list(await self._writer.execute_fetchall(sql, parameters))
@@ -137,7 +188,10 @@ class Sqlite:
 
     async def _prepare(self, migrations: Sequence[Migration], *, back_up: bool) -> None:
         found = await self.read_format(self)  # First, so that a file that we refuse is not changed.
+        if not found:
+            await self.execute(f"PRAGMA auto_vacuum = {erase.INCREMENTAL}")
         await self._use_wal()
+        await self.execute(f"PRAGMA wal_autocheckpoint = {LOG_BYTES // PAGE_BYTES}")
         await self.execute("PRAGMA synchronous = FULL")  # A step marked as started must outlive a power cut.
         await self.execute("PRAGMA secure_delete = FAST")
         if found == self._latest_format:
@@ -201,7 +255,8 @@ def _translate_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
-        raise StoreError(f"Cannot use the database {path}: {error}. {_remedy(error)}") from error
+        kind = DiskFull if _error_name(error) in _NO_ROOM else StoreError
+        raise kind(f"Cannot use the database {path}: {error}. {_remedy(error)}") from error
 
 
 def _connect(path: Path) -> aiosqlite.Connection:
@@ -217,11 +272,13 @@ async def open_sqlite(
     try:
         with _translate_errors(path), anyio.CancelScope(shield=True):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            SqliteSpace(path).make_room_to_open()
             if not path.exists():
                 path.touch(mode=0o600)
             writer = await stack.enter_async_context(_connect(path))
             reader = await stack.enter_async_context(_connect(path))
             database = Sqlite(path, writer, reader, latest_format(migrations))
+            stack.callback(database.space.close)
             await database._prepare(migrations, back_up=back_up)
         yield database
     finally:

@@ -24,8 +24,8 @@ def delete(run_ids: Annotated[list[str], typer.Argument(metavar="RUN...")]) -> N
     async def action(runs: Runs) -> None:
         # All are looked up first, so that one mistyped id deletes nothing.
         found = [await runs.get(OPERATOR, run_id) for run_id in dict.fromkeys(run_ids)]
+        await _delete(runs, [run.id for run in found])
         for run in found:
-            await runs.delete(OPERATOR, run.id)
             say(f"Deleted {run.id}.")
 
     with_runs(action)
@@ -41,15 +41,20 @@ def prune(
 
     async def action(runs: Runs) -> None:
         old = await runs.store.runs_ended_before(cutoff)
-        for run in old:
-            if dry_run:
+        if dry_run:
+            for run in old:
                 say(run.id)
-            else:
-                await runs.delete(OPERATOR, run.id)
+        else:
+            await _delete(runs, [run.id for run in old])
         action_taken = "Would delete" if dry_run else "Deleted"
         say(f"{action_taken} {counted(len(old), 'run')}.")
 
     with_runs(action)
+
+
+async def _delete(runs: Runs, run_ids: list[str]) -> None:
+    for warning in await runs.delete(OPERATOR, *run_ids):
+        say(f"Warning: {warning}", aside=True)
 
 
 def _age_in_seconds(age: str) -> float:

@@ -1,0 +1,113 @@
+"""A full disk, and what deleting leaves behind."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+
+import anyio
+import pytest
+
+from roma_engine.storage.databases import erase
+from roma_server.contract.caller import Caller
+from tests.harness import inside
+
+LEAVES = [{"id": str(number), "goal": f"part {number}", "atomic": True} for number in range(12)]
+PRIVATE = "Nobody may read this. "
+
+
+@pytest.fixture(autouse=True)
+def four_at_once(home):
+    (home / "roma.toml").write_text('verify = "off"\ntoolkits = []\n[limits]\nmax_concurrency = 4')
+
+
+async def long_replies(call):
+    if call.role != "executor":
+        return None
+    await anyio.sleep(int(call.task.split()[1]) % 4 / 50)  # So that some are in flight when the first finds no room.
+    return call.task + " and so on" * 10_000
+
+
+async def leave_room(host, pages):
+    database = host.runs.store.database
+    [(used,)] = await database.execute("PRAGMA page_count")
+    await database.execute(f"PRAGMA max_page_count = {used + pages}")
+
+
+def executed(*hosts):
+    return sorted(call.task for host in hosts for call in host.calls if call.role == "executor")
+
+
+async def test_replies_that_found_no_room_wait_in_memory(home):
+    async with inside(long_replies) as host:
+        await leave_room(host, 20)
+        stopped = await host.solve(goal="root", subtasks=LEAVES)
+        assert (stopped["status"], stopped["error"]["code"]) == ("interrupted", "storage")
+        assert len(host.calls) < len(LEAVES)
+        assert (await host.solve(run_id=stopped["run_id"]))["status"] == "interrupted"
+        await leave_room(host, 100_000)
+        result = await host.solve(run_id=stopped["run_id"])
+    assert (result["status"], result["usage"]["model_calls"]) == ("completed", len(host.calls))
+    assert executed(host) == sorted(leaf["goal"] for leaf in LEAVES)
+
+
+async def test_the_reserve_stores_them_for_another_process(home, monkeypatch):
+    async with inside(long_replies) as first:
+        await leave_room(first, 20)
+        database = first.runs.store.database
+        execute = database.execute
+
+        async def with_the_released_room(sql, parameters=()):
+            if database.space.shortage and sql.startswith("BEGIN"):
+                await execute("PRAGMA max_page_count = 100000")
+            return await execute(sql, parameters)
+
+        monkeypatch.setattr(database, "execute", with_the_released_room)
+        stopped = await first.solve(goal="root", subtasks=LEAVES)
+        assert (stopped["status"], stopped["usage"]["model_calls"]) == ("interrupted", len(first.calls))
+        async with inside(long_replies) as second:
+            assert (await second.solve(run_id=stopped["run_id"]))["status"] == "completed"
+    assert executed(first, second) == sorted(leaf["goal"] for leaf in LEAVES)
+
+
+def as_the_first_release_made_it(path):
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute("PRAGMA auto_vacuum = NONE")
+        database.execute("VACUUM")
+
+
+@pytest.mark.parametrize("has_room", [True, False], ids=["room", "no room"])
+@pytest.mark.parametrize("is_old", [False, True], ids=["new file", "old file"])
+async def test_deleting_frees_the_room_and_leaves_no_text(home, monkeypatch, is_old, has_room):
+    path = home / "roma.db"
+    async with inside() as host:
+        private = await host.play(await host.solve(goal="private", context=PRIVATE * 40_000))
+        kept = await host.play(await host.solve(goal="kept"))
+    if is_old:
+        as_the_first_release_made_it(path)
+        shutil.copy(path, home / "roma.db.format-1.bak")
+    if not has_room:
+        monkeypatch.setattr(erase, "shutil", SimpleNamespace(disk_usage=lambda folder: SimpleNamespace(free=0)))
+    before = path.stat().st_size
+
+    async with inside() as host, inside() as other:
+        warnings = await host.runs.delete(Caller(), private["run_id"])
+        assert [file.name for file in home.rglob("*") if file.is_file() and holds_private_text(file)] == []
+        assert (path.stat().st_size < before / 2) == (has_room or not is_old)
+        assert len(warnings) == (0 if has_room else 1)
+        assert await other.solve(run_id=kept["run_id"]) == kept
+        assert await other.runs.store.sqlite_damage() is None
+
+
+def holds_private_text(file):
+    return not file.name.endswith("-shm") and PRIVATE.encode() in file.read_bytes()
+
+
+async def test_a_run_can_be_deleted_a_few_rows_at_a_time(home):
+    async with inside(long_replies) as host:
+        gone = await host.solve(goal="root", subtasks=LEAVES[:3])
+        kept = await host.solve(goal="root", subtasks=LEAVES[:1])
+        store = host.runs.store
+        await store.database.space.delete_gradually(["steps", "texts"], gone["run_id"])
+        assert await store.steps(gone["run_id"]) == []
+        assert await store.steps(kept["run_id"], inputs=True)
