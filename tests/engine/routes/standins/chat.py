@@ -69,8 +69,8 @@ class Chat(StandIn):
         if form.get("type") == "json_schema":
             heard.schema = form["json_schema"]["schema"]
             check_name(form["json_schema"]["name"], "response_format.json_schema.name")
-            is_strict = form["json_schema"].get("strict") and "claude" not in body["model"]  # The rules are OpenAI's.
-            check_openai_schema(heard.schema, "response_format", strict=is_strict)
+            if "gpt" in body["model"]:  # Other makers' models have other rules, whatever the address.
+                check_openai_schema(heard.schema, "response_format", strict=form["json_schema"].get("strict"))
         return heard
 
     def reasoning_in(self, message):
