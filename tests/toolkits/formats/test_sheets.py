@@ -155,3 +155,21 @@ def test_quoted_prices_are_numbers_with_a_note():
     sheet = from_records([{"price": "0.00000123", "n": 1, "v": "1.10"}, {"price": "2.50000000", "n": 2, "v": "1.1"}])
     assert [column.values for column in sheet.columns.values()] == [[0.00000123, 2.5], [1, 2], ["1.10", "1.1"]]
     assert sheet.notes[-1] == "Strings were read as numbers in price"
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("Ann,n/a\nBob,4\nCy,5\n", 3),
+        ("firm,a,b\nX,1,2\n\nThe Union Bank of Northern Traders Limited,,\n", 2),
+        ("firm,n\nA,100000\nB,200000\nTotal,300100\n", 3),
+        ("https://a.example,shop\nhttps://b.example,blog\n", 2),
+    ],
+)
+def test_a_row_that_may_be_data_is_kept(text, rows):
+    assert from_text(text).length == rows
+
+
+@pytest.mark.parametrize("text", ["Ann,Rome\nBob,Bern\n", "Ann,Rome,\nBob,Bern,4\nCy,Oslo,5\n"])
+def test_a_header_that_nothing_confirms_is_quoted(text):
+    assert "If it is data, add 'Ann, Rome'" in from_text(text).notes[-1]

@@ -1,6 +1,7 @@
 """The `files` toolkit: writes stay in the workspace, and reads also reach the roots."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated
 
@@ -16,6 +17,7 @@ from roma_toolkits.files.reader import OcrLanguage, Reader
 from roma_toolkits.files.reading import deliver, read_lines, read_page, save_image
 from roma_toolkits.files.repository import repository_items
 from roma_toolkits.formats import editing, text
+from roma_toolkits.formats.kinds.containers import CONTAINERS
 from roma_toolkits.isolated import isolated
 from roma_toolkits.paths import MAX_FILE_BYTES, AllowedPath, PathGuard
 
@@ -96,8 +98,10 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         return f"Wrote {name} ({len(encoded):,} bytes)."
 
     async def list_(context: ToolContext, path: str = ".", page: int = 1) -> ToolResult:
-        """List a folder, by default the workspace and the readable roots."""
+        """List a folder or a zip, by default the workspace and the readable roots."""
         guard = await guard_for(context)
+        if path.rstrip("/").lower().endswith(CONTAINERS):
+            return await isolated(_list, guard, path.rstrip("/"), page, seconds=options.timeout_seconds)
         return await run_sync(_list, guard, path, page)
 
     async def search(
@@ -186,8 +190,12 @@ async def _show_image(file: AllowedPath, context: ToolContext) -> ToolResult:
 
 def _list(guard: PathGuard, name: str, page: int) -> ToolResult:
     """The data has the names of all pages."""
-    target = guard.find(name)
-    entries = guard.children(target.path) if target.path.is_dir() else [target]
+    target = archives.find(guard, name) if name.lower().endswith(CONTAINERS) else guard.find(name)
+    entries: Sequence[AllowedPath] = [target]
+    if target.path.is_dir():
+        entries = guard.children(target.path)
+    elif target.suffix in CONTAINERS:
+        entries = archives.members(target)
     lines = [_entry_line(entry) for entry in entries]
     if target.name == ".":
         lines += [f"{root}/ (a root, read-only)" for root in guard.roots]

@@ -1,5 +1,6 @@
 """What any file is once it has been read."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import pairwise
@@ -7,6 +8,10 @@ from typing import NamedTuple
 
 PDF_PAGE = "PDF page"
 SLIDE = "Slide"
+SUPERSCRIPTS = str.maketrans("0123456789-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻")
+MARKDOWN_TABLE = re.compile(r"(?m)^(\|.*\n)(\|[ :|-]*-[ :|-]*\n)((?:\|.*\n)*)")  # Its first row, rule and other rows.
+
+_CELL_END = re.compile(r"(?<!\\)\|")
 
 
 class Unread(NamedTuple):
@@ -58,6 +63,11 @@ def paged_document(title: str, label: str, pages: Sequence[str], unread: Sequenc
 def storable(text: str) -> str:
     """JSON, e-mail and broken fonts can all give half of a surrogate pair, which UTF-8 cannot hold."""
     return text.encode(errors="replace").decode()
+
+
+def markdown_cells(row: str) -> list[str]:
+    """Each cell as it is written, with its escapes."""
+    return _CELL_END.split(row.strip().removeprefix("|").removesuffix("|"))
 
 
 def markdown_table(rows: Sequence[Sequence[str]]) -> str:

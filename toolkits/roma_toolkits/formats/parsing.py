@@ -4,6 +4,7 @@ import io
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from roma_engine import ToolError
 
@@ -40,3 +41,9 @@ def open_zip(content: bytes, label: str) -> zipfile.ZipFile:
     if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
         raise ToolError(f"{label} unpacks to over the limit of {MAX_UNPACKED_BYTES // 10**6} MB. Split it.")
     return archive
+
+
+def parse_xml(archive: zipfile.ZipFile, name: str) -> Any:
+    from lxml import etree
+
+    return etree.fromstring(archive.read(name), etree.XMLParser(resolve_entities=False))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from anyio import fail_after, to_thread
 
-from roma_engine import Source, ToolContext, ToolError, ToolResult
+from roma_engine import Gap, Source, ToolContext, ToolError, ToolResult
 from roma_toolkits.formats.text import Document, document_page, extract
 from roma_toolkits.http.client import CONNECT_SECONDS, USER_AGENT, download
 from roma_toolkits.isolated import isolated
@@ -42,8 +42,13 @@ async def paged(
     documents[name] = (source, document)  # The least recently read comes first.
     if len(documents) > CACHED_DOCUMENTS:
         del documents[next(iter(documents))]
-    body, _ = await to_thread.run_sync(document_page, document, number)
-    return ToolResult(text=f"{source.title}\n{source.uri[:400]}\n\n{body}".strip(), sources=[source.model_copy()])
+    body, own_pages = await to_thread.run_sync(document_page, document, number)
+    unread = [gap.reason for gap in document.unread if gap.page in own_pages or not gap.page]
+    return ToolResult(
+        text=f"{source.title}\n{source.uri[:400]}\n\n{body}".strip(),
+        sources=[source.model_copy()],
+        gaps=[Gap(node_id="", goal=source.uri[:400], code="unread", reason=reason) for reason in unread],
+    )
 
 
 async def fetch(url: str, allow_private: bool) -> tuple[Source, Document]:

@@ -98,7 +98,7 @@ class Web(ServiceToolkit):
     async def fetch(
         self, context: ToolContext, url: Annotated[str, Field(min_length=1, max_length=8_000)], page: Page = 1
     ) -> ToolResult:
-        """Read a web page or PDF as text.
+        """Read a web page, PDF or Office file as text.
 
         A long document comes in pages; ask for the next with `page`.
         """

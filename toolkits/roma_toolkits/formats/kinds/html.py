@@ -10,6 +10,7 @@ _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 _PARAGRAPHS = {"p", "blockquote", "table", "figure", "hr", "dl", "article", "section", *_HEADINGS}
 _LINES = {"div", "br", "li", "ul", "ol", "tr", "td", "th", "dt", "dd", "caption", "figcaption", "address", "option"}
 _LINES |= {"header", "footer", "main", "aside", "nav", "form", "fieldset", "legend", "summary", "details", "center"}
+_STRUCK = ("del", "s", "strike")
 _NOT_TEXT = "//script | //style | //template | //title | //svg | //comment() | //processing-instruction()"
 _MENUS = "//nav | //*[@role='navigation']"
 _AROUND_A_PAGE = (
@@ -108,6 +109,8 @@ def _markdown(root: Any) -> str:
             writer.end_line(2)
         elif element.tag in _LINES:
             writer.end_line(1)
+        if element.tag in _STRUCK:  # An old price and a new one are not one number.
+            writer.write("~~")
         if event == "end":
             writer.write(None if element is root else element.tail)
         elif element.tag == "pre" or (element.tag == "table" and _is_data_table(element)):

@@ -8,9 +8,11 @@ import zipfile
 from typing import TYPE_CHECKING, Any
 
 from roma_engine import ToolError
-from roma_toolkits.formats.document import SLIDE, Document, Unread, paged_document
+from roma_toolkits.formats.document import MARKDOWN_TABLE, SLIDE, Document, Unread, paged_document
+from roma_toolkits.formats.kinds.spans import with_row_spans
+from roma_toolkits.formats.kinds.superscripts import with_superscripts
 from roma_toolkits.formats.notes import note_line
-from roma_toolkits.formats.parsing import open_zip
+from roma_toolkits.formats.parsing import ZIP_SIGNATURE, open_zip, parse_xml
 
 if TYPE_CHECKING:
     from anydoc import Format
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
 SUFFIXES = (".doc", ".docx", ".docm", ".dotx", ".odt", ".rtf", ".epub", ".ppt", ".pptx", ".pptm", ".ppsx", ".odp")
 
 _PICTURE = re.compile(r"(word/media|ppt/media|Pictures)/.+")
+_RTF_DELETION = re.compile(rb"\\deleted(?![a-z0])")
+_WORD_REVISION = re.compile(rb"<w:(del|ins) ")
+_WORD_BODY = "word/document.xml"
 _WORD_MARGINS = {"Page headers": "header", "Page footers": "footer", "Comments": "comments"}
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _DRAW = "{urn:oasis:names:tc:opendocument:xmlns:drawing:1.0}"
@@ -30,13 +35,22 @@ xmlns:a="http://schemas.openxmlformats.org/drawingml/2006/main"><p:cSld><p:spTre
 
 
 def read_office(content: bytes, kind: "Format", label: str) -> Document:
-    if not zipfile.is_zipfile(io.BytesIO(content)):
-        return Document("", _markdown(content, kind, label))
+    if not content.startswith(ZIP_SIGNATURE):
+        text = _markdown(content, kind, label)
+        if kind == "rtf" and _RTF_DELETION.search(content):
+            text = f"{note_line('It has tracked changes, and deleted words stand among the others')}\n\n{text}"
+        return Document("", text)
+    with open_zip(content, label) as archive:
+        raised = with_superscripts(archive)
+        if raised:
+            content = _repacked(archive, raised)
     with open_zip(content, label) as archive:
         if kind in ("pptx", "odp") and (slides := _slides(archive, kind, label)):
             return slides
         sections = [_markdown(content, kind, label), *_word_margins(archive)]
         pictures = sum(1 for name in archive.namelist() if _PICTURE.fullmatch(name))
+        if _WORD_BODY in archive.namelist() and _WORD_REVISION.search(archive.read(_WORD_BODY)):
+            sections.append(note_line("It has tracked changes, and is read as if all were accepted"))
     if pictures and not sections[0]:
         raise ToolError(f"{label} has pictures and no text. Save it as a PDF, whose pages can be read as scans.")
     if pictures:
@@ -48,7 +62,12 @@ def _markdown(content: bytes, kind: "Format", label: str) -> str:
     import anydoc
 
     try:
-        return anydoc.to_markdown_bytes(content, kind, ocr="reject").strip()  # "hosted" would upload the file.
+        text = anydoc.to_markdown_bytes(content, kind, ocr="reject").strip()  # "hosted" would upload the file.
+        if MARKDOWN_TABLE.search(text + "\n"):
+            blocks = anydoc.to_document(content, kind).blocks
+            tables = [block.table for block in blocks if block.table]
+            text = with_row_spans(text, tables)
+        return text
     except anydoc.EncryptedError:
         raise ToolError(f"{label} is protected by a password. Save a copy without one.") from None
     except anydoc.MalformedError as error:
@@ -66,7 +85,7 @@ def _word_margins(archive: zipfile.ZipFile) -> list[str]:
         lines: list[str] = []
         for name in sorted(archive.namelist()):
             if re.fullmatch(rf"word/{stem}\d*\.xml", name):
-                lines += map(_word_line, _parse(archive, name).iter(f"{_WORD}p"))
+                lines += map(_word_line, parse_xml(archive, name).iter(f"{_WORD}p"))
         distinct = dict.fromkeys(line for line in lines if line)
         if distinct:
             sections.append("\n".join([f"[{heading}]", *distinct]))
@@ -90,13 +109,7 @@ def _slides(archive: zipfile.ZipFile, kind: "Format", label: str) -> Document | 
     changed = _marked_pptx(archive, marker) if kind == "pptx" else _marked_odp(archive, marker)
     if not changed:
         return None
-    with zipfile.ZipFile(marked := io.BytesIO(), "w") as target:
-        for name in dict.fromkeys([*archive.namelist(), *changed]):
-            if name in changed:
-                target.writestr(name, changed[name])
-            else:
-                target.writestr(name, b"" if _PICTURE.fullmatch(name) else archive.read(name))
-    before, *texts = re.split(rf"(?m)^.*{marker}.*$", _markdown(marked.getvalue(), kind, label))
+    before, *texts = re.split(rf"(?m)^.*{marker}.*$", _markdown(_repacked(archive, changed), kind, label))
     if before.strip() or not texts:
         return None
     texts = [text.strip() for text in texts]
@@ -107,13 +120,24 @@ def _slides(archive: zipfile.ZipFile, kind: "Format", label: str) -> Document | 
     return paged_document("", SLIDE, [text or "(no text on this slide)" for text in texts], unread)
 
 
+def _repacked(archive: zipfile.ZipFile, changed: dict[str, bytes]) -> bytes:
+    """A copy with these parts changed or added. Its pictures are empty, as they are not read."""
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as target:
+        for name in dict.fromkeys([*archive.namelist(), *changed]):
+            if name in changed:
+                target.writestr(name, changed[name])
+            else:
+                target.writestr(name, b"" if _PICTURE.fullmatch(name) else archive.read(name))
+    return packed.getvalue()
+
+
 def _marked_pptx(archive: zipfile.ZipFile, marker: str) -> dict[str, bytes]:
     from lxml import etree
 
     if not {_SLIDE_LIST, _SLIDE_LINKS} <= set(archive.namelist()):
         return {}
-    presentation = _parse(archive, _SLIDE_LIST)
-    links = _parse(archive, _SLIDE_LINKS)
+    presentation = parse_xml(archive, _SLIDE_LIST)
+    links = parse_xml(archive, _SLIDE_LINKS)
     link_by_id = {link.get("Id"): link for link in links}
     changed = {}
     for number, slide in enumerate(presentation.findall("{*}sldIdLst/{*}sldId")):
@@ -132,7 +156,7 @@ def _marked_odp(archive: zipfile.ZipFile, marker: str) -> dict[str, bytes]:
 
     if b"encryption-data" in archive.read("META-INF/manifest.xml"):
         return {}
-    content = _parse(archive, "content.xml")
+    content = parse_xml(archive, "content.xml")
     for page in list(content.iter(f"{_DRAW}page")):
         element = etree.Element(f"{_DRAW}page")
         page.addprevious(element)
@@ -140,9 +164,3 @@ def _marked_odp(archive: zipfile.ZipFile, marker: str) -> dict[str, bytes]:
             element = etree.SubElement(element, tag)
         element.text = marker
     return {"content.xml": etree.tostring(content)}
-
-
-def _parse(archive: zipfile.ZipFile, name: str) -> Any:
-    from lxml import etree
-
-    return etree.fromstring(archive.read(name), etree.XMLParser(resolve_entities=False))

@@ -7,6 +7,7 @@ from itertools import pairwise
 from statistics import median
 from typing import Any, NamedTuple
 
+from roma_toolkits.formats.document import SUPERSCRIPTS
 from roma_toolkits.formats.pdfs.drawing import Drawing, position
 
 MAX_PDF_COLUMN = 200  # Text may be placed far off the page.
@@ -20,7 +21,6 @@ _MIN_TORN_ROWS = 5
 _WORDS_PER_CELL = 4
 _SHORT_NUMBER = re.compile(r"[-−]?\d[\d,]{0,7} ?")
 _LIGATURES = re.compile("[\ufb00-\ufb06]")
-_SUPERSCRIPTS = str.maketrans("0123456789-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻")
 
 
 class _Piece(NamedTuple):
@@ -101,7 +101,7 @@ def _line_text(line: list[_Piece], left_margin: float, character_width: float) -
     previous = None
     for piece in line:
         if previous and _is_superscript(piece, previous, text):
-            text += piece.text.translate(_SUPERSCRIPTS)
+            text += piece.text.translate(SUPERSCRIPTS)
         elif is_row and (previous is None or piece.text.startswith(" ")):
             column = int(min(MAX_PDF_COLUMN, (piece.x - left_margin) / character_width))
             if text:

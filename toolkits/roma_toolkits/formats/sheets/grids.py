@@ -21,8 +21,9 @@ _FLOAT_NOISE = 1e-12
 _TOTAL_WORDS = "(grand )?(totals?|totale|totaal|sum|summe|gesamt|suma|итого|合计|合計)"
 _TOTAL = re.compile(rf"{_TOTAL_WORDS}:?", re.I)
 _SUMMARY = re.compile(rf"({_TOTAL_WORDS}|sub-?totals?|average|mean|median)\b.{{0,20}}|all", re.I)
-# A mark before some words, a label such as "Source:", or a sentence of at least six words.
-_FOOTNOTE = re.compile(r"([*†‡]+|#\s|[(\[]\w[)\]]).*\w.*|(\w+ ){0,2}\w+:(\s.*)?|(\S+\s+){5}.*", re.S)
+_SENTENCE_WORDS = 4  # In lower case. A long name has fewer.
+# A mark before some words, or a label such as "Source:".
+_FOOTNOTE = re.compile(r"([*†‡]+|#\s|[(\[]\w[)\]]).*\w.*|(\w+ ){0,2}\w+:(\s.*)?", re.S)
 
 
 def from_grid(grid: list[Row], *, semicolons: bool = False, is_json: bool = False) -> Sheet:
@@ -50,8 +51,8 @@ def from_grid(grid: list[Row], *, semicolons: bool = False, is_json: bool = Fals
         header = [header[index] for index in used]
         rows = [[row[index] for index in used] for row in rows]
     sheet = typed_sheet(header, rows, semicolons=semicolons, is_json=is_json)
-    if filled(header) and is_labels(header) and rows and _is_all_text(sheet, rows):
-        notes.append(f"All is text, so the first row was taken as column names. If it is data, add {_quote([header])}")
+    if filled(header) and is_labels(header) and rows and _names_only_text(header, sheet, rows):
+        notes.append(f"The first row was taken as column names. If it is data, add {_quote([header])}")
     return Sheet(sheet.columns, notes + sheet.notes, left_out=above + totals + footnotes, rows=rows)
 
 
@@ -91,9 +92,13 @@ def _split_off_footnotes(header: Row, body: list[Row]) -> tuple[list[Row], list[
     footnotes = [row for row in body[end:] if filled(row)]
     if any(filled(row) == 1 for row in table):
         return body, []
-    if not all(_FOOTNOTE.fullmatch(first_filled(row)) for row in footnotes):
+    if not all(_is_footnote(first_filled(row)) for row in footnotes):
         return body, []
     return table, footnotes
+
+
+def _is_footnote(text: str) -> bool:
+    return bool(_FOOTNOTE.fullmatch(text)) or sum(word.islower() for word in text.split()) >= _SENTENCE_WORDS
 
 
 def _ends_with_total(rows: list[Row]) -> bool:
@@ -119,9 +124,12 @@ def _checked_total(rows: list[Row], column: int) -> Decimal | None:
     return None
 
 
-def _is_all_text(sheet: Sheet, rows: list[Row]) -> bool:
-    """Then nothing shows whether the first row names the columns."""
-    return all(column.type == "VARCHAR" for column in sheet.columns.values()) and all(map(is_labels, rows[:_SAMPLE]))
+def _names_only_text(header: Row, sheet: Sheet, rows: list[Row]) -> bool:
+    """Whether each of the header's words stands over text. Then nothing shows that it is a header."""
+    for index, (name, column) in enumerate(zip(header, sheet.columns.values(), strict=True)):
+        if name != "" and (column.type != "VARCHAR" or not is_labels([row[index] for row in rows[:_SAMPLE]])):
+            return False
+    return True
 
 
 def _used_columns(header: Row, rows: list[Row]) -> list[int]:

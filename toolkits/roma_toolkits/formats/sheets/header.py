@@ -12,9 +12,10 @@ _ROWS_COMPARED = 20  # How far below a possible header to look for what its colu
 _DETAIL_CELLS = 2  # An export's details are pairs, such as "Exported by" and a name.
 _YEAR = re.compile(r"(18|19|20|21)\d\d")
 _DATE = re.compile(r"\d{4}[-/]\d\d?([-/]\d\d?([ T]\d.*)?)?|\d\d?[-/]\d{4}|\d\d?[-/.]\d\d?[-/.]\d{2,4}( \d.*)?")
+_MISSING = re.compile(r"(?i)#?n/a|null")
 _ADDRESS = re.compile(r"https?://\S+|[\w.+-]+@[\w-]+\.[\w.-]+")
 
-Kind = Literal["empty", "label", "year", "date", "number", "address"]
+Kind = Literal["empty", "label", "year", "date", "number", "address", "missing"]
 
 
 def find_header(grid: list[Row]) -> int | None:
@@ -73,11 +74,11 @@ def _is_header_with_gaps(grid: list[Row], index: int, full: int) -> bool:
 
 
 def _is_data(grid: list[Row], index: int) -> bool:
-    """Each column votes. A number is data; a year, date or address is a name unless more stand below it."""
+    """Each column votes. A number or n/a is data; a year, date or address is a name unless more stand below it."""
     for_data = 0
     for_header = 0
     for kind, below in _kinds(grid, index):
-        if kind == "number" or (kind in ("year", "date", "address") and kind == below):
+        if kind in ("number", "missing") or (kind in ("year", "date", "address") and kind == below):
             for_data += 1
         elif kind != "empty" and below not in ("label", "empty"):
             for_header += 1
@@ -90,7 +91,7 @@ def _kinds(grid: list[Row], index: int) -> list[tuple[Kind, Kind]]:
     pairs = []
     for column, cell in enumerate(grid[index]):
         kinds_below = (_kind(row[column]) for row in following if column < len(row))
-        below: Kind = next((kind for kind in kinds_below if kind != "empty"), "empty")
+        below: Kind = next((kind for kind in kinds_below if kind not in ("empty", "missing")), "empty")
         pairs.append((_kind(cell), below))
     return pairs
 
@@ -101,6 +102,8 @@ def _kind(cell: Any) -> Kind:
         return "date"
     if _YEAR.fullmatch(text):
         return "year"
+    if _MISSING.fullmatch(text):
+        return "missing"
     if _ADDRESS.fullmatch(text):
         return "address"
     if text and is_labels([cell]):
