@@ -4,7 +4,7 @@ import sys
 
 import anyio
 
-from benchmarks import citations, host_mode, reading, reliability, waiting, weight
+from benchmarks import citations, delegation, host_mode, reading, reliability, waiting, weight
 
 ALL = {
     benchmark.__name__: benchmark
@@ -13,6 +13,7 @@ ALL = {
         waiting.outage,
         *(weight.engine, weight.ten_thousand, weight.start_up, weight.history, weight.soak),
         *(reliability.crashes, reliability.verification),
+        *(delegation.host_context, delegation.work_call),
         citations.hostile_text,
         *(reading.long_pdf, reading.many_files),
         host_mode.respond,

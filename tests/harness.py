@@ -44,7 +44,8 @@ class Host:
             result = await self.client.call_tool(tool, arguments)
             if result.is_error:
                 raise Refused(result.content[0].text)
-            assert len(json.dumps(result.structured_content, ensure_ascii=False)) <= 24_000
+            assert len(json.dumps(result.structured_content, ensure_ascii=False).encode()) <= 18_000
+            assert len(result.model_dump_json().encode()) <= 40_000  # Both forms, as Codex shows them.
             return result.structured_content
 
         return call

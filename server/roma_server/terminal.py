@@ -134,7 +134,7 @@ def show(state: dict[str, Any]) -> None:
     for approval in state["approvals"]:
         say(describe_approval(approval))
     for request in state["requests"]:
-        say(f"=== Request {request['id']} ({request['role']}) ===\n{request['prompt']}\n")
+        say(_describe_request(request))
     say("\n".join(["", *_notes(state), _status_line(state), _next_step(state)]), aside=True)
 
 
@@ -146,6 +146,21 @@ def _diff_to_show(state: dict[str, Any]) -> str:
     if not paths or not (is_offered or has_gaps):
         return ""
     return Path(paths[0]).read_bytes().decode(errors="replace")
+
+
+def show_work(result: dict[str, Any]) -> None:
+    """Print what a worker is to read to stdout, and what to do next to stderr."""
+    if result["shared"]:
+        say(f"{result['shared']}\n")
+    for request in result["requests"]:
+        say(_describe_request(request))
+    say(f"Worker {result['worker']}. {result['next']}", aside=True)
+    for request in result["requests"][:1]:
+        say(f"Next: roma-mcp work {result['run_id']} --worker {result['worker']} {request['id']} 'TEXT'", aside=True)
+
+
+def _describe_request(request: dict[str, Any]) -> str:
+    return f"=== Request {request['id']} ({request['role']}) ===\n{request['prompt']}\n"
 
 
 def _notes(state: dict[str, Any]) -> Iterator[str]:
@@ -174,6 +189,8 @@ def _status_line(state: dict[str, Any]) -> str:
 
 def _next_step(state: dict[str, Any]) -> str:
     pending = state["approvals"] or state["requests"]
+    if state["status"] == "needs_input" and not pending:
+        return f"Its requests are for workers. To be one: roma-mcp work {state['run_id']}"
     advice = NEXT_STEPS.get(state["status"], "To see each step: roma-mcp trace {run_id}")
     return advice.format(run_id=state["run_id"], pending_id=pending[0]["id"] if pending else "")
 

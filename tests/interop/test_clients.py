@@ -9,7 +9,7 @@ import pytest
 from tests.harness import COMMAND, environment, http_server
 from tests.outside import program
 
-TOOLS = {"solve", "plan", "approve", "respond", "get_trace", "cancel", "rerun", "describe"}
+TOOLS = {"solve", "plan", "approve", "respond", "work", "get_trace", "cancel", "rerun", "describe"}
 
 
 @pytest.fixture(scope="module")

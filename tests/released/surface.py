@@ -108,6 +108,7 @@ async def result_names(host):
     state = await call("solve", run_id=run_id)
     await call("approve", run_id=run_id, approval_ids=[state["approvals"][0]["id"]], decision="reject")
     answer = {"id": state["requests"][0]["id"], "text": "Done.", "sources": ["https://example.com/"]}
+    await call("work", run_id=(await call("solve", goal="Goal.", delegate=True))["run_id"])
     await host.play(await call("respond", run_id=run_id, answers=[answer]))
     await call("solve", run_id=run_id)
     await call("get_trace")

@@ -140,7 +140,7 @@ class Host:
     name = "host"
 
     async def traits(self) -> Traits:
-        return Traits(prompt_characters=15_500)
+        return Traits(prompt_characters=15_000)  # What a result has room for, beside its own fields.
 
 
 def estimate(prompt_characters: int, reply: str) -> Usage:

@@ -21,6 +21,8 @@ NOTICE_CHARACTERS = 160  # Room for the notice that ends a cut text.
 MOST_MATCHES_SHOWN = 12
 BEFORE_MATCH = 150  # Characters.
 AFTER_MATCH = 250
+NOTICE = re.compile(rf'\n\[Cut after \d+ of \d+ characters\. The whole is "{REFERENCES}/(?P<digest>\w+)\.txt".*\]\Z')
+"""Finds the notice at the end of a text that `cut` has cut."""
 
 
 def _saved_texts(run: Run) -> dict[tuple[int, int], tuple[str, str | None]]:

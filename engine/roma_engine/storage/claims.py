@@ -144,6 +144,13 @@ class Claims:
         )
         return [Waiting(*row) for row in rows]
 
+    async def held(self, run_id: str, lapse: float) -> set[str]:
+        """The ids of the requests on which a claim holds."""
+        if not await self.seen_within(run_id, lapse):
+            return set()
+        sql = f"SELECT node_id, path FROM steps s WHERE run_id = ? AND {_IS_REQUEST} AND EXISTS ({self._live_claim})"
+        return {f"{node_id}/{path}" for node_id, path in await self._database.read(sql, (run_id, lapse))}
+
     async def waiting_at(self, run_id: str, node_ids: Collection[str]) -> list[Waiting]:
         """The requests of these nodes, claimed or not."""
         if not node_ids:

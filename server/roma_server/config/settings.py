@@ -128,6 +128,8 @@ class Settings(Shape):
     roots: list[Path] = Field(default_factory=list)
     repositories: list[Path] = Field(default_factory=list, description="Where a shared server may change code.")
     confirm_approvals: bool = True
+    claim_seconds: float = Field(default=300, gt=0, le=86_400)
+    worker_bytes: int = Field(default=300_000, ge=1)  # About 75,000 tokens, which leaves room for its own tools.
     token: SecretStr | None = None
     public_urls: list[Annotated[str, AfterValidator(_origin)]] = Field(default_factory=list)
     oauth: OAuth | None = None

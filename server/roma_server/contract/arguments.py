@@ -149,6 +149,7 @@ class Plan(Waiting):
     output_schema: Schema | None = Field(
         default=None, description="JSON Schema of the answer, which then comes as data."
     )
+    delegate: bool = Field(default=False, description="For big jobs: your subagents answer the requests, with work.")
     request_id: Id | None = Field(
         default=None, description="Any unique text. Repeating it returns the same run, not a second."
     )
@@ -201,6 +202,13 @@ class Answer(Arguments):
 class Respond(Waiting):
     run_id: Id
     answers: list[Answer] = Field(min_length=1, max_length=1000)
+
+
+class Work(Arguments):
+    run_id: Id
+    worker: Id | None = Field(default=None, description="From your first call's result.")
+    answers: list[Answer] = Field(default_factory=list, max_length=1000)
+    limit: int = Field(default=1, ge=0, le=50, description="Requests to claim; 0 to leave.")
 
 
 class Cancel(Arguments):

@@ -29,6 +29,8 @@ class Caller:
     chain_limits: dict[str, float] = field(default_factory=dict)
     """What is left of the budget of the run above."""
     traceparent: str | None = None
+    is_host: bool = False
+    """Results go into a model's conversation, as opposed to a program that takes them apart."""
 
     @property
     def only_runs_of(self) -> str | None:

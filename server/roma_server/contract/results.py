@@ -104,6 +104,15 @@ class Result(Output):
     warnings: list[str]
 
 
+class Work(Output):
+    run_id: str
+    worker: str
+    status: Status
+    next: str = Field(description="Whether to answer, call again or stop.")
+    shared: str = Field(description="The instructions, context and tools that this worker has not had yet.")
+    requests: list[PendingRequest]
+
+
 class ListedRun(Summary):
     goal: str
     started_at: str

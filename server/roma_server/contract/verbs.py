@@ -37,6 +37,11 @@ VERBS: dict[str, Verb] = {
         "Supply your answers to a run's requests, when its status is needs_input. Each text is your whole reply to "
         "that request's prompt, in the form that it asks for. Answer all that you can in one call.",
     ),
+    "work": Verb(
+        arguments.Work,
+        "Work on a run",
+        "For a subagent: hand in answers, as with respond, and claim a run's next requests. Follow `next`.",
+    ),
     "get_trace": Verb(
         arguments.GetTrace,
         "Read a trace",

@@ -25,9 +25,11 @@ from roma_server.mcp.app import ViewerApp
 from roma_server.mcp.subscriptions import Subscriptions, background
 from roma_server.mcp.tools import INSTRUCTIONS, tool_list
 from roma_server.mcp.wire import RequestContext, caller_of, progress_message, tool_result
+from roma_server.service.fitting import clipped
 from roma_server.service.runs import Runs
 
 QUIET_SECONDS = 10  # Hosts that see no progress for long give up on a call.
+LONGEST_ERROR = 8000  # Bytes. An error may quote what the caller sent.
 
 
 class RomaServer(MCPServer[Any]):
@@ -92,9 +94,9 @@ class RomaServer(MCPServer[Any]):
             given = VERBS[name].takes.model_validate(arguments)
             return await self._call(given, caller_of(context.request_context), context)
         except ValidationError as error:
-            raise ToolError(f"Wrong arguments for {name}: {explain(error)}") from None
+            raise ToolError(clipped(f"Wrong arguments for {name}: {explain(error)}", LONGEST_ERROR)) from None
         except RomaError as error:
-            raise ToolError(str(error)) from None
+            raise ToolError(clipped(str(error), LONGEST_ERROR)) from None
 
     async def _call(self, given: arguments.Arguments, caller: Caller, context: Context[Any, Any]) -> HandlerResult:
         runs = self.runs
@@ -102,6 +104,8 @@ class RomaServer(MCPServer[Any]):
         match given:
             case arguments.GetTrace():
                 return tool_result(await runs.trace(caller, given))
+            case arguments.Work():
+                return tool_result(await runs.work(caller, given))
             case arguments.Cancel():
                 run_id = await runs.cancel(caller, given)
                 return tool_result(await runs.wait(caller, run_id, 0))

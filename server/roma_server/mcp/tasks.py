@@ -129,7 +129,7 @@ class Tasks(Extension):
                 return wait.task("working")
             if wait.run.status == "cancelled" and not wait.was_answered:
                 return wait.task("cancelled")
-            return wait.task("completed", await self._runs.result(wait.run))
+            return wait.task("completed", await self._runs.result(wait.run, caller_of(request)))
 
     async def _update(self, request: RequestContext, params: TaskParams) -> Result:
         """A task asks nothing itself, and responses to what was not asked are ignored."""

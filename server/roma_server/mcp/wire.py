@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from mcp import MCPError
@@ -36,7 +37,8 @@ def progress_message(run: RunRecord) -> str:
 
 
 def caller_of(request: RequestContext) -> Caller:
-    return caller_of_request(request.request, request.meta)
+    is_another_roma = "roma/chain" in (request.meta or {})
+    return replace(caller_of_request(request.request, request.meta), is_host=not is_another_roma)
 
 
 @contextmanager

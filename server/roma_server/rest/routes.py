@@ -39,14 +39,14 @@ CurrentCaller = Annotated[Caller, Depends(_caller)]
 RunId = Annotated[str, Path(max_length=500, pattern=r"^[^\x00]*$")]
 
 
-def _verb_docs(model: type[arguments.Arguments]) -> dict[str, Any]:
+def _verb_docs(model: type[arguments.Arguments], gives: type[results.Output] = results.Result) -> dict[str, Any]:
     """How a verb's route is documented. Its arguments are the tool's, less a run_id that the path gives."""
     schema = input_schema(model)
     if "run_id" in schema.get("required", ()):
         schema["required"].remove("run_id")
         del schema["properties"]["run_id"]
     body = {"required": True, "content": {"application/json": {"schema": schema}}}
-    return {"response_model": results.Result, "openapi_extra": {"requestBody": body}}
+    return {"response_model": gives, "openapi_extra": {"requestBody": body}}
 
 
 def _query_docs(names: Sequence[str]) -> dict[str, Any]:
@@ -133,6 +133,12 @@ async def respond(run_id: RunId, request: Request, runs: Service, caller: Curren
     given = await read_body(request, arguments.Respond, run_id=run_id)
     await runs.respond(caller, given)
     return reply(await runs.wait(caller, run_id, given.wait_seconds))
+
+
+@api.post("/{run_id}/work", **_verb_docs(arguments.Work, results.Work))
+async def work(run_id: RunId, request: Request, runs: Service, caller: CurrentCaller) -> Response:
+    """As one of several workers: hand in answers, and claim requests that nobody else holds."""
+    return reply(await runs.work(caller, await read_body(request, arguments.Work, run_id=run_id)))
 
 
 @api.post("/{run_id}/cancel", **_verb_docs(arguments.Cancel))

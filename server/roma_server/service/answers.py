@@ -22,6 +22,7 @@ from roma_engine.tools.toolbox import Toolbox
 from roma_engine.values.spec import Spec
 from roma_server.config.settings import Settings
 from roma_server.contract import arguments
+from roma_server.service.hosting.prompts import asks_for_whole
 from roma_server.wiring.services import Wiring
 
 CHECK_SECONDS = 15  # A server that takes longer to list its tools is left for its leaf to report.
@@ -101,10 +102,11 @@ def _check_decision_suits(step_id: str, approval: Approval, decision: Decision) 
         raise RomaError(f"{step_id} is a question. Give the user's answer in result, or reject it.")
 
 
-async def reply(store: Store, run: RunRecord, given: arguments.Respond) -> list[Step]:
-    """The requests that the call answers, each with the host's reply as its output. Nothing is stored."""
-    answers = {answer.id: answer for answer in reversed(given.answers)}  # Of two with one id, the first counts.
+async def reply(store: Store, run: RunRecord, given: Sequence[arguments.Answer]) -> list[Step]:
+    """The requests that are answered, each with the host's reply as its output. Nothing is stored."""
+    answers = {answer.id: answer for answer in reversed(given)}  # Of two with one id, the first counts.
     steps = await pending(store, run, list(answers), approvals=False)
+    steps = [step for step in steps if not asks_for_whole(answers[step.id].text)]
     for step in steps:
         answer = answers[step.id]
         if not answer.text.strip():

@@ -7,15 +7,15 @@ from typing import Any
 import anyio
 
 from roma_engine import ToolError, Toolkit
-from roma_engine.text.strings import scrub, shorten, size
+from roma_engine.text.strings import scrub, shorten
 from roma_engine.tools.toolbox import qualify
 from roma_server.config import profiles, settings
 from roma_server.contract.caller import Caller
 from roma_server.contract.results import Description, Executor, Identity, Recipe
 from roma_server.identity import quotas
 from roma_server.recipes import catalogue
+from roma_server.service.fitting import LARGEST_RESULT, weight
 from roma_server.service.input_files import exposes_runs
-from roma_server.service.state import LARGEST_RESULT
 from roma_server.wiring.models import media_models
 from roma_server.wiring.services import Wiring
 
@@ -90,11 +90,11 @@ def _cut_to_fit(description: Description) -> None:
     """Recipes get half the room. Then halve the longest list of tools until all fits, and at last the executors."""
     room = _RECIPES_ROOM
     for name, recipe in list(description.recipes.items()):
-        room -= size({name: recipe.as_json()})
+        room -= weight({name: recipe.as_json()})
         if room < 0:
             del description.recipes[name]
             description.omitted += 1
-    while description.executors and size(description.as_json()) > _ROOM:
+    while description.executors and weight(description.as_json()) > _ROOM:
         lists = [names for executor in description.executors for names in (executor.tools, executor.dropped)]
         longest: list[Any] = max(lists, key=len)
         if not longest:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 import anyio
@@ -11,6 +12,7 @@ from roma_engine import RomaError, ToolError
 from roma_engine.errors import DiskFull, NotFound
 from roma_engine.history.tree import Node, read_tree
 from roma_engine.models.protocol import Host
+from roma_engine.storage.claims import HostMode
 from roma_engine.storage.queries import no_such_run
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.workspace import history
@@ -22,9 +24,11 @@ from roma_server.contract import arguments, results
 from roma_server.contract.caller import Caller
 from roma_server.recipes.filling import expand
 from roma_server.runner import Runner
-from roma_server.service import answers, changes, state, traces
+from roma_server.service import answers, changes, fitting, state, traces
 from roma_server.service.create import create_from_arguments
+from roma_server.service.delegation import work
 from roma_server.service.describe import describe
+from roma_server.service.hosting.prompts import asks_for_whole
 from roma_server.service.rerun import create_rerun
 from roma_server.wiring.services import Wiring
 
@@ -55,6 +59,7 @@ class Runs:
         if given.run_id:
             run = await self.get(caller, given.run_id)
             _check_only_resumes(given, run)
+            await self.store.claims.turn_on(run.id, HostMode(delegated=given.delegate))
             return await self._resume(run)
         if not (given.goal or given.recipe):
             raise RomaError("Give a goal to start a run, or a run_id to wait for one. A recipe will do for a goal.")
@@ -63,6 +68,7 @@ class Runs:
             given = expand(given, caller)
             earlier = await self.get(caller, given.from_run) if given.from_run else None
             run_id = await create_from_arguments(self.wiring, settings.load(), caller, _scrubbed(given), earlier)
+        await self.store.claims.turn_on(run_id, HostMode(delegated=given.delegate))
         return await self._resume(await self.store.run(run_id))
 
     async def rerun(self, caller: Caller, given: arguments.Rerun) -> str:
@@ -70,6 +76,7 @@ class Runs:
         run_id = await self.store.requested(caller.name, given.request_id)
         if not run_id:
             run_id = await create_rerun(self.wiring, settings.load(), caller, _scrubbed(given), original)
+        await self.store.claims.turn_on(run_id, await self.store.claims.mode(original.id))
         return await self._resume(await self.store.run(run_id))
 
     async def approve(self, caller: Caller, given: arguments.Approve) -> str:
@@ -79,8 +86,20 @@ class Runs:
 
     async def respond(self, caller: Caller, given: arguments.Respond) -> str:
         run = await self.get(caller, given.run_id)
-        steps = await answers.reply(self.store, run, _scrubbed(given))
+        steps = await answers.reply(self.store, run, _scrubbed(given).answers)
+        if any(asks_for_whole(answer.text) for answer in given.answers):
+            await self.store.claims.turn_on(run.id, HostMode(whole_prompts=True))
         return await self._answer(run, steps)
+
+    async def work(self, caller: Caller, given: arguments.Work) -> State:
+        """Store a worker's answers, and claim requests for it. Unlike the other verbs, this gives its own result."""
+        run = await self.get(caller, given.run_id)
+        steps = await answers.reply(self.store, run, _scrubbed(given).answers)
+        worker = await work.check_in(self.store, run, given.worker, steps)
+        if steps or not run.settled:
+            await self._answer(run, steps)
+        call = work.WorkCall(self.store, self.runner, settings.load(), worker, given)
+        return (await call.reply(steps)).as_json()
 
     async def cancel(self, caller: Caller, given: arguments.Cancel) -> str:
         run = await self.get(caller, given.run_id)
@@ -130,9 +149,14 @@ class Runs:
         workspace = self.wiring.workspace(run.id)
         return (await state.whole_result(self.store, self.runner, workspace, run)).as_json()
 
-    async def result(self, run: RunRecord) -> State:
-        """The result as it stands, cut to a size that any host accepts."""
-        return state.fitted(await self.state(run))
+    async def result(self, run: RunRecord, caller: Caller | None = None) -> State:
+        """The result as it stands, cut to a size that the caller accepts."""
+        reader = fitting.HOST if caller and caller.is_host else fitting.PROGRAM
+        workspace = self.wiring.workspace(run.id)
+        whole = await state.whole_result(self.store, self.runner, workspace, run, reader.most_requests)
+        if len(whole.requests) > 1 and (await self.store.claims.mode(run.id)).whole_prompts:
+            reader = replace(reader, sees_all_prompts=False)
+        return fitting.fitted(whole.as_json(), reader)
 
     async def tree(self, run: RunRecord) -> dict[str, Node]:
         """Every node by id, each before its children."""
@@ -200,7 +224,7 @@ class Runs:
                 await progress(run)
             seconds_left = deadline - anyio.current_time()
             if run.settled or run.id in self.runner.faults or seconds_left <= 0:
-                return await self.result(run)
+                return await self.result(run, caller)
             await signal.wait(min(seconds_left, PROGRESS_SECONDS))
 
     async def changes(self, caller: Caller, run_id: str) -> AsyncIterator[RunRecord]:
@@ -272,7 +296,7 @@ def _scrubbed(given: Given) -> Given:
 
 def _check_only_resumes(given: arguments.Plan, run: RunRecord) -> None:
     """Refuse the arguments that an existing run would ignore."""
-    harmless = {"run_id", "wait_seconds", "request_id"}
+    harmless = {"run_id", "wait_seconds", "request_id", "delegate"}
     if given.goal and given.goal[:_STORED_GOAL_LENGTH] == run.goal:
         harmless.add("goal")  # Models tend to repeat the goal along with the id.
     extra = sorted(name for name in given.model_fields_set - harmless if getattr(given, name))

@@ -1,45 +1,36 @@
-"""A run's state as the result that the verbs return, and that result cut to a size that any host accepts."""
+"""A run's state as the result that the verbs return."""
 
 import json
 import mimetypes
 from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from typing import cast
 from urllib.parse import quote
 
 from roma_engine import Result, Source, Usage
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import REFERENCES, LocalBlobs, Workspace, history
-from roma_engine.text.strings import head, shorten, size
+from roma_engine.text.strings import shorten
 from roma_engine.values.spec import ROOT
 from roma_engine.values.tasks import Notice
+from roma_server.config import settings
 from roma_server.contract import results
 from roma_server.contract.results import Json
 from roma_server.runner import Runner
+from roma_server.service.hosting import advice
 
-LARGEST_RESULT = 24_000  # Characters of JSON.
 MOST_PENDING = 100  # No more than this could fit in one result.
 LONGEST_ERROR = 2000
 OPENING_WARNINGS = "opening_warnings"  # The path and role of the root's step with the warnings from a run's creation.
-COMMA = len(", ")  # What an item costs in a JSON list, beyond its own size.
-
-_LISTS = ("approvals", "requests", "gaps", "sources", "artifacts")
-_MARGIN = 400  # Kept free for the warnings about what was cut, and for the digits of `omitted`.
-_MOST_WARNINGS = 8
-_LONGEST_WARNING = 800
-_LIST_PREVIEW = 1500  # What gaps, sources and artifacts may each take before the answer has its turn.
-_SHORTEST_ANSWER = 400  # The room that `data` must leave for the answer.
-_ABRIDGED_LENGTHS = (8000, 2000, 500, 100, 20)  # Tried in turn on the texts of an approval that is too large.
 
 _MIME_TYPES = {"md": "text/markdown", "parquet": "application/vnd.apache.parquet", "csv": "text/csv"}
-_CUT = "\n\n[Cut here. The whole answer is the first of the artifacts, and get_trace pages it as node 0.]"
 _STOPPED = "The process that worked on this run has stopped. Nothing needs mending."
 _UNPRICED = "A model has no known price, so cost_usd is unknown and max_cost_usd cannot bind it; max_tokens does."
 _NEXT = {
     "running": "The run is still working: call solve with only this run_id to wait for it.",
     "needs_approval": "Show the approvals to the user and wait for their decision, then pass it on with approve.",
-    "needs_input": "You are this run's model: answer each request's prompt as it says, using your own tools where "
-    "they help, and send the answers in one respond call, which returns the next requests.",
+    "needs_input": "You are this run's model: answer each request's prompt as it says, each on its own, and send "
+    "the answers in one respond call, which returns the next requests.",
     "interrupted": "Tell the user what error says; once that is mended, call solve with only this run_id to resume.",
     "completed": "Give the user the answer; get_trace shows how it was reached.",
     "partial": "Give the user the answer and say what it lacks (see gaps); rerun with only this run_id redoes gaps.",
@@ -89,8 +80,10 @@ async def _status(store: Store, runner: Runner, run: RunRecord) -> results.Statu
     return "running" if runner.is_attended(run) else "interrupted"
 
 
-async def whole_result(store: Store, runner: Runner, workspace: Workspace, run: RunRecord) -> results.Result:
-    """The result with nothing cut, but for pending items beyond MOST_PENDING."""
+async def whole_result(
+    store: Store, runner: Runner, workspace: Workspace, run: RunRecord, most_requests: int = MOST_PENDING
+) -> results.Result:
+    """The result with nothing cut, but for the pending items beyond the first few."""
     fault = None if run.final else runner.faults.get(run.id)
     overview = await summary(store, runner, run)
     status: results.Status = "interrupted" if fault else overview.status
@@ -98,12 +91,19 @@ async def whole_result(store: Store, runner: Runner, workspace: Workspace, run: 
 
     approval_count, request_count = await count_pending(store, run)
     approvals = await _pending_approvals(store, run) if approval_count else []
-    requests = await _pending_requests(store, run) if request_count else []
+    next_step = _advice(status, approval_count, request_count)
+    requests = []
+    if request_count:
+        lapse = settings.load().claim_seconds
+        if not (await store.claims.mode(run.id)).delegated:
+            requests = await _unclaimed_requests(store, run, lapse, most_requests)
+        if not approval_count and status != "interrupted":
+            next_step = await _advice_on_requests(store, run, lapse, next_step, request_count, are_shown=bool(requests))
 
     return results.Result(
         run_id=run.id,
         status=status,
-        next=_advice(status, approval_count, request_count),
+        next=next_step,
         answer=root.text or None,
         data=root.data,
         verified=root.verified,
@@ -114,7 +114,7 @@ async def whole_result(store: Store, runner: Runner, workspace: Workspace, run: 
         artifacts=await artifacts(store, workspace),
         approvals=approvals,
         requests=requests,
-        omitted=approval_count + request_count - len(approvals) - len(requests),
+        omitted=approval_count - len(approvals) + (request_count - len(requests) if requests else 0),
         progress=overview.progress,
         usage=overview.usage,
         warnings=await _warnings(store, run),
@@ -128,6 +128,7 @@ async def _warnings(store: Store, run: RunRecord) -> list[str]:
     if run.final:
         if run.usage.unpriced_calls:
             warnings.append(_UNPRICED)
+        warnings += await advice.bias_warnings(store.claims, run.id)
         for step in await store.finished_steps(run.id, "warning"):
             warnings.append(Notice.model_validate_json(step.output).text)
     return list(dict.fromkeys(warnings))
@@ -149,6 +150,16 @@ def _advice(status: results.Status, approvals: int, requests: int) -> str:
     return _NEXT[status]
 
 
+async def _advice_on_requests(
+    store: Store, run: RunRecord, lapse: float, usual: str, count: int, *, are_shown: bool
+) -> str:
+    if not are_shown:
+        return advice.hand_out(run.id, at_work=len(await store.claims.seen_within(run.id, lapse)))
+    if count >= advice.MANY_REQUESTS:
+        return f"{usual} {advice.suggest_delegating(count)}"
+    return usual
+
+
 def _error(run: RunRecord, status: results.Status, fault: str | None) -> results.Fault | None:
     if fault:
         return results.Fault(code="storage", message=shorten(fault, LONGEST_ERROR))
@@ -164,13 +175,17 @@ async def _pending_approvals(store: Store, run: RunRecord) -> list[results.Pendi
     return [results.PendingApproval(id=step.id, node_id=step.node_id, **json.loads(step.inputs)) for step in steps]
 
 
-async def _pending_requests(store: Store, run: RunRecord) -> list[results.PendingRequest]:
-    requests = []
-    for step in await store.waiting_steps(run.id, "host", inputs=True, limit=MOST_PENDING):
-        inputs = json.loads(step.inputs)
-        role = inputs.get("role", step.role)
-        requests.append(results.PendingRequest(id=step.id, node_id=step.node_id, role=role, prompt=inputs["prompt"]))
-    return requests
+async def _unclaimed_requests(store: Store, run: RunRecord, lapse: float, most: int) -> list[results.PendingRequest]:
+    """One that a worker holds is left out, so that it is not answered twice."""
+    held = await store.claims.held(run.id, lapse)
+    steps = await store.waiting_steps(run.id, "host", inputs=True, limit=most + len(held))
+    return [pending_request(step) for step in steps if step.id not in held][:most]
+
+
+def pending_request(step: Step) -> results.PendingRequest:
+    inputs = json.loads(step.inputs)
+    role = inputs.get("role", step.role)
+    return results.PendingRequest(id=step.id, node_id=step.node_id, role=role, prompt=inputs["prompt"])
 
 
 async def artifacts(store: Store, workspace: Workspace) -> list[results.Artifact]:
@@ -213,113 +228,3 @@ def mime_type(name: str) -> str:
     extension = name.rpartition(".")[2].lower()
     guessed, _ = mimetypes.guess_type(name)
     return _MIME_TYPES.get(extension) or guessed or "application/octet-stream"
-
-
-def fitted(whole: Json) -> Json:
-    """The result within LARGEST_RESULT, filled in order of need. `omitted` counts the list items left out."""
-    fitter = _Fitter(whole)
-    fitter.extend("artifacts", whole["artifacts"][:1])  # It holds the whole answer, should that be cut.
-    fitter.add_approvals(whole["approvals"])
-    fitter.extend("requests", whole["requests"])
-
-    details = {
-        "gaps": [_short_gap(gap) for gap in whole["gaps"]],
-        "sources": [_short_source(source) for source in whole["sources"]],
-        "artifacts": whole["artifacts"],
-    }
-    for name, items in details.items():
-        fitter.extend(name, items, at_most=_LIST_PREVIEW)
-    fitter.add_data(whole["data"])
-    fitter.add_answer(whole["answer"])
-    for name, items in details.items():
-        fitter.extend(name, items)
-
-    result = fitter.result
-    left_out = {name: len(whole[name]) - len(result[name]) for name in _LISTS}
-    result["omitted"] += sum(left_out.values())
-    counts = [f"{left_out[name]:,} {name}" for name in details if left_out[name]]
-    if counts:
-        result["warnings"].append(f"Left out for room: {', '.join(counts)}. get_trace shows each node's own.")
-    return result
-
-
-def _short_warnings(warnings: Sequence[str]) -> list[str]:
-    shown = [shorten(warning, _LONGEST_WARNING) for warning in warnings[:_MOST_WARNINGS]]
-    if len(warnings) > _MOST_WARNINGS:
-        shown.append(f"There are {len(warnings) - _MOST_WARNINGS:,} more warnings.")
-    return shown
-
-
-class _Fitter:
-    """A result that starts without its long parts, and the room that is left for them."""
-
-    def __init__(self, whole: Json) -> None:
-        self.result: Json = {**whole, "answer": None, "data": None, "warnings": _short_warnings(whole["warnings"])}
-        for name in _LISTS:
-            self.result[name] = []
-        self._room = LARGEST_RESULT - size(self.result) - _MARGIN
-
-    def extend(self, name: str, items: Sequence[Json], at_most: int = LARGEST_RESULT) -> None:
-        """Go on through `items` from where the list has got to, while each fits whole."""
-        taken = self.result[name]
-        for item in items[len(taken) :]:
-            needed = size(item) + COMMA
-            if needed > min(self._room, at_most):
-                return
-            taken.append(item)
-            self._room -= needed
-            at_most -= needed
-
-    def add_approvals(self, approvals: Sequence[Json]) -> None:
-        """The first is always shown, cut if need be, since the run cannot go on without it."""
-        if approvals:
-            first = _abridged(approvals[0], self._room - 10)
-            self.extend("approvals", [first, *approvals[1:]])
-
-    def add_data(self, data: Any) -> None:
-        needed = size(data)
-        if needed <= self._room - _SHORTEST_ANSWER:
-            self.result["data"] = data
-            self._room -= needed
-        elif data is not None:
-            self.result["warnings"].append("data is too large for a result. It is the first of the artifacts.")
-
-    def add_answer(self, answer: str | None) -> None:
-        if not answer:
-            return
-        if size(answer) > self._room:
-            answer = head(answer, self._room - size(_CUT)) + _CUT
-        self.result["answer"] = answer
-        self._room -= size(answer)
-
-
-def _short_gap(gap: Json) -> Json:
-    return {**gap, "goal": shorten(gap["goal"], 300), "reason": shorten(gap["reason"], 600)}
-
-
-def _short_source(source: Json) -> Json:
-    return {**source, "title": shorten(source["title"], 200)}
-
-
-def _abridged(approval: Json, room: int) -> Json:
-    """The approval within `room`. If it had to be cut, `cut` says where to read it whole."""
-    if size(approval) <= room:
-        return approval
-    notice = f"This is cut. Before deciding, read it whole with get_trace and node_id {approval['node_id']}."
-    for length in _ABRIDGED_LENGTHS:
-        shorter = {**_shortened(approval, length), "id": approval["id"], "cut": notice}
-        if size(shorter) <= room:
-            return shorter
-    essentials = {key: approval[key] for key in ("id", "node_id", "kind")}
-    return {**essentials, "goal": shorten(approval["goal"], 200), "cut": notice}
-
-
-def _shortened(value: Any, length: int) -> Any:
-    """JSON with every text cut to `length` characters, and every list to half as many items."""
-    if isinstance(value, dict):
-        return {key: _shortened(inner, length) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_shortened(inner, length) for inner in value[: length // 2]]
-    if isinstance(value, str):
-        return shorten(value, length)
-    return value

@@ -12,12 +12,13 @@ from roma_engine.history.reuse import Provenance
 from roma_engine.history.tree import Node, read_shape, read_states
 from roma_engine.storage.records import USAGE, RunRecord, Step
 from roma_engine.storage.store import Store
-from roma_engine.text.strings import head, shorten, size
+from roma_engine.text.strings import head, shorten
 from roma_server.contract import results
 from roma_server.contract.caller import Caller
 from roma_server.contract.results import Json
 from roma_server.runner import Runner
-from roma_server.service.state import COMMA, LARGEST_RESULT, reported_usage, summary
+from roma_server.service.fitting import COMMA, LARGEST_RESULT, clipped, weight
+from roma_server.service.state import reported_usage, summary
 
 ROOM = LARGEST_RESULT - 1000  # The rest is for a page's own fields.
 RUNS_A_PAGE = 30
@@ -107,7 +108,7 @@ def _reported_node(node: Node) -> results.Node:
     entry = results.Node(
         id=node.id,
         key=node.key,
-        goal=shorten(node.goal, 1000),
+        goal=clipped(shorten(node.goal, 1000), 3000),
         kind=node.kind,
         status=node.status,  # type: ignore[arg-type, unused-ignore]  # The model checks it.
         depends_on=node.depends_on[:MOST_DEPENDENCIES],
@@ -116,7 +117,7 @@ def _reported_node(node: Node) -> results.Node:
         usage=reported_usage(usage, seconds),
     )
     if node.note:
-        entry.note = shorten(node.note, 600)
+        entry.note = clipped(shorten(node.note, 600), 1800)
     return entry
 
 
@@ -202,16 +203,16 @@ class _NodePage:
 
     def __init__(self, entry: results.Node) -> None:
         self._page = results.TracePage(node=entry, result=None, steps=[], next_cursor=None)
-        self._room = ROOM - size(self._page.as_json())
-        self._room_when_empty = ROOM - size(entry.as_json()) - _FIELD_NAMES
+        self._room = ROOM - weight(self._page.as_json())
+        self._room_when_empty = ROOM - weight(entry.as_json()) - _FIELD_NAMES
 
     def add_result(self, text: str | None, offset: int) -> int | None:
         if text is not None:
-            self._page.result = head(text[offset : offset + self._room], self._room)
+            self._page.result = head(text[offset : offset + self._room], self._room, weight)
             end = offset + len(self._page.result)
             if end < len(text):
                 return end
-        self._room -= size(self._page.result)
+        self._room -= weight(self._page.result)
         return None
 
     def add_step(self, step: Step, offset: int) -> int | None:
@@ -220,7 +221,7 @@ class _NodePage:
         output = _output_shown(step)
         if offset == 0 and len(inputs) + len(output) < self._room_when_empty:
             whole = results.Step(**dict(about), inputs=json.loads(inputs), output=json.loads(output))
-            needed = size(whole.as_json())
+            needed = weight(whole.as_json())
             if needed <= self._room_when_empty:
                 if needed > self._room:
                     return 0  # The next page can take it whole.
@@ -229,11 +230,11 @@ class _NodePage:
         return self._add_piece(about, inputs, output, offset)
 
     def _add_piece(self, about: results.StepSummary, inputs: str, output: str, offset: int) -> int | None:
-        room = self._room - size(about.as_json())
+        room = self._room - weight(about.as_json())
         if room < _SMALLEST_PIECE:
             return offset
         text = inputs + output
-        piece = head(text[offset : offset + self._room], room - _FIELD_NAMES)
+        piece = head(text[offset : offset + self._room], room - _FIELD_NAMES, weight)
         inputs_left = max(len(inputs) - offset, 0)
         self._append(results.Step(**dict(about), offset=offset, inputs=piece[:inputs_left], output=piece[inputs_left:]))
         end = offset + len(piece)
@@ -241,7 +242,7 @@ class _NodePage:
 
     def _append(self, step: results.Step) -> None:
         self._page.steps.append(step)
-        self._room -= size(step.as_json()) + COMMA
+        self._room -= weight(step.as_json()) + COMMA
 
     def finish(self, next_cursor: str | None) -> Page:
         self._page.next_cursor = next_cursor
@@ -280,7 +281,7 @@ def _step_summary(step: Step) -> results.StepSummary:
         started_at=moment(step.started) or "",
         ended_at=moment(step.ended),
         usage=reported_usage(step.usage or Usage(), seconds),
-        files=[shorten(name, 100) for name in list(step.files)[:MOST_FILES]],
+        files=[clipped(name, 150) for name in list(step.files)[:MOST_FILES]],
     )
 
 
@@ -316,7 +317,7 @@ def _as_many_as_fit(entries: Iterable[Entry]) -> list[Entry]:
     room = ROOM
     for entry in entries:
         sent = entry.as_json() if isinstance(entry, results.Output) else entry
-        room -= size(sent) + COMMA
+        room -= weight(sent) + COMMA
         if room < 0:
             break
         taken.append(entry)

@@ -80,6 +80,7 @@ async def test_the_tool_list_is_small_and_plain(home):
         "approve",
         "get_trace",
         "respond",
+        "work",
         "cancel",
         "rerun",
         "describe",

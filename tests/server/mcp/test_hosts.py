@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager
 import anyio
 import pytest
 
+from roma_server.contract.verbs import VERBS
 from tests.harness import COMMAND, Refused, environment, inside, stdio
 from tests.provider import error, plan, provider, splitting
 
@@ -44,7 +45,7 @@ def raw_server(home, *, python=(), **variables):
 
 def test_tools_are_listed_before_anything_heavy_loads(home):
     with raw_server(home, python=["-X", "importtime"]) as server:
-        assert len(server.ask("tools/list")["tools"]) == 8
+        assert len(server.ask("tools/list")["tools"]) == len(VERBS)
         server.ask("tools/call", name="solve", arguments={"goal": "root"})
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in (home / "stderr").read_text().splitlines()}
     heavy = "litellm openai duckdb pypdf trafilatura ddgs pydantic_monty openpyxl e2b simpleeval"

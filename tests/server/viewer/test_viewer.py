@@ -11,6 +11,7 @@ from mcp import MCPError
 from roma_engine.errors import NotFound
 from roma_server.cli.commands.look import ui
 from roma_server.contract.caller import Caller
+from roma_server.contract.verbs import VERBS
 from roma_server.mcp.tools import APP_URI
 from roma_server.viewer import markdown, views
 from tests.harness import inside
@@ -79,7 +80,7 @@ async def test_a_wait_for_approval_is_a_pause_in_the_timeline(home, monkeypatch)
 async def test_tools_that_start_runs_name_the_app(home):
     async with inside() as host:
         tools = (await host.client.list_tools()).tools
-        assert len(tools) == 8
+        assert len(tools) == len(VERBS)
         assert len(json.dumps([tool.model_dump(by_alias=True, exclude_none=True) for tool in tools])) < 14_000
         shown = {tool.name for tool in tools if (tool.meta or {}).get("ui") == {"resourceUri": APP_URI}}
         assert shown == {"solve", "plan", "rerun"}

@@ -19,7 +19,8 @@ from roma_toolkits.mcp_client.session.listing import ListedTool
 from roma_toolkits.mcp_client.session.results import structured_content
 
 STARTERS = ("solve", "plan", "rerun")
-RESERVED = ("approve", "respond", "cancel")
+_STEERING = ("approve", "respond", "cancel")  # Every release has these.
+RESERVED = (*_STEERING, "work")
 """Never offered to a model, which could otherwise give the consent that is a person's to give."""
 
 POLL_SECONDS = 2  # The longest that a working inner run's spending, or its question, goes unseen.
@@ -62,7 +63,7 @@ class _Refused(ToolError):
 def is_roma(tools: Iterable[ListedTool]) -> bool:
     """Whether these are the tools of a roma-mcp."""
     arguments = {tool.name: tool.parameters["properties"] for tool in tools}
-    return all("run_id" in arguments.get(name, ()) for name in ("solve", *RESERVED))
+    return all("run_id" in arguments.get(name, ()) for name in ("solve", *_STEERING))
 
 
 def meta(context: ToolContext) -> Any:
@@ -112,6 +113,7 @@ class InnerRun:
     async def _start(self, tool: str, arguments: dict[str, Any]) -> _State:
         """The call returns at once, so that the run's id is saved before there is anything to lose."""
         arguments = arguments | {"wait_seconds": 0}
+        arguments.pop("delegate", None)  # The inner run's requests come up to this one, which hands them out.
         is_new = tool == "rerun" or not arguments.get("run_id")
         if is_new:
             arguments["request_id"] = hashlib.sha256(self._context.id.encode()).hexdigest()[:32]

@@ -12,7 +12,7 @@ from roma_server.cli.commands.common import OPERATOR, AsJson, RunId, exit_code, 
 from roma_server.config.settings import read_text
 from roma_server.contract import arguments
 from roma_server.service.runs import Runs
-from roma_server.terminal import live_tree, say, say_json, show
+from roma_server.terminal import live_tree, say, say_json, show, show_work
 
 PANEL = "Work"
 commands = typer.Typer()
@@ -101,6 +101,7 @@ def solve(
     max_depth: Annotated[int | None, typer.Option(help="Levels of splitting.")] = None,
     max_cost_usd: Annotated[float | None, typer.Option(help="The most to spend.")] = None,
     output_schema: Annotated[str | None, typer.Option(help="JSON Schema of the answer, or @FILE.")] = None,
+    delegate: Annotated[bool, typer.Option("--delegate", help="Keep the run's requests for `work`.")] = False,
     request_id: Annotated[str | None, typer.Option(help="Repeating it gives the same run.")] = None,
     run_id: Annotated[str | None, typer.Option(help="Resume this run.")] = None,
     wait_seconds: Wait = None,
@@ -127,6 +128,7 @@ def solve(
         max_depth=max_depth,
         max_cost_usd=max_cost_usd,
         output_schema=_text(output_schema),
+        delegate=delegate,
         request_id=request_id,
         run_id=run_id,
     )
@@ -176,6 +178,37 @@ def respond(
     replies = _text(answers) or [{"id": request_id, "text": _text(text)}]
     given = parse_arguments(arguments.Respond, run_id=run_id, answers=replies)
     _run_verb(lambda runs: runs.respond(OPERATOR, given), as_json, wait_seconds)
+
+
+@commands.command(rich_help_panel=PANEL)
+def work(
+    run_id: RunId,
+    request_id: Annotated[str | None, typer.Argument(help="The request to answer, if any.")] = None,
+    text: Annotated[str | None, typer.Argument(help="Your reply, or @FILE, or - for standard input.")] = None,
+    worker: Annotated[str | None, typer.Option(help="The name that your first call printed.")] = None,
+    answers: Annotated[
+        str | None, typer.Option(help="Several at once: JSON [{id, text, sources}], @FILE or -.")
+    ] = None,
+    limit: Annotated[int, typer.Option(help="How many requests to claim. 0 hands in and leaves.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """As one of several workers: hand in answers, and claim requests that nobody else holds."""
+    if request_id and (answers or not text):
+        raise typer.BadParameter("Give a request's id and your text, or --answers, or neither.")
+    replies = [{"id": request_id, "text": _text(text)}] if request_id else _text(answers)
+    given = parse_arguments(arguments.Work, run_id=run_id, worker=worker, answers=replies, limit=limit)
+
+    async def action(runs: Runs) -> dict[str, Any]:
+        result = await runs.work(OPERATOR, given)
+        if as_json:
+            say_json(result)
+        else:
+            show_work(result)
+        if runs.runner.works_here:  # Ending now would cut off the tool calls that the answers began.
+            await runs.wait(OPERATOR, run_id, math.inf)
+        return result
+
+    raise typer.Exit(exit_code(with_runs(action)["status"]))
 
 
 @commands.command(rich_help_panel=PANEL)

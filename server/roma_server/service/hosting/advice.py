@@ -1,0 +1,56 @@
+"""What `next` tells the host about handing requests out, and what it tells a worker."""
+
+from roma_engine.storage.claims import Claims
+
+MANY_REQUESTS = 8  # From here on, answering in the host's own conversation costs more than starting subagents.
+WORKERS = 4
+
+ANSWER = "Answer as the prompt says, then call work with run_id, worker and answers."
+FIRST_ANSWER = (
+    "You are this run's model. Each prompt names the shared parts that apply to it: follow those as if they stood in "
+    "it. Keep them in mind, since none is sent twice. Then call work with run_id, worker and answers [{id, text}], "
+    "where text is your whole reply to that prompt. If you have lost what a prompt points to, its text is SEND WHOLE."
+)
+CALL_AGAIN = "Nothing is free yet, but more may follow. Call work again with run_id and worker."
+STILL_HELD = "You still hold {ids}. Answer with work, or call it without answers to be sent those again."
+SUPERSEDED = "A later call of this worker has taken over. Go on from that one's result."
+ENDED = "Stop: the run has ended. Report only that it is {status}."
+NEEDS_THE_HOST = "Stop: the run cannot go on without whoever started you. Report only that its status is {status}."
+FULL = "Stop: your context is filling up. Your answers are kept. Report only that a new worker should take your place."
+IDLE = "Stop: there has been nothing for you for a long time. Report only that the run is still going."
+LEFT = "Stop: your answers are kept, and what you held is free for others."
+
+_BIAS = {
+    "verifier": "The worker that verified the answer had written it, or part of it: no other was there.",
+    "executor": "{count:,} votes were cast by a worker that had voted on that item already: no other was there.",
+}
+
+
+def hand_out(run_id: str, at_work: int) -> str:
+    """For the host of a delegated run that has requests."""
+    words = (
+        f'"Call the roma-mcp tool work with run_id {run_id}. Answer each request that it gives you, send the answers '
+        'in your next work call, and go on until its next says to stop. Then report in one line."'
+    )
+    then = "When they have returned, call solve with only this run_id."
+    if at_work:
+        return (
+            f"Workers at this run: {at_work}. Wait for your subagents. {then} To replace one that has stopped, start "
+            f"a new subagent with exactly these words: {words}"
+        )
+    return (
+        f"Start {WORKERS} subagents at once (or as many as you can), each with exactly these words: {words} {then} "
+        "If you have no subagents, follow those words yourself."
+    )
+
+
+def suggest_delegating(requests: int) -> str:
+    return (
+        f"But {requests:,} requests wait. If you can start subagents, delegate to them, which spares your context: "
+        "call solve with only this run_id and delegate true."
+    )
+
+
+async def bias_warnings(claims: Claims, run_id: str) -> list[str]:
+    counts = await claims.count_biased(run_id)
+    return [warning.format(count=counts[role]) for role, warning in _BIAS.items() if role in counts]
