@@ -39,7 +39,9 @@ class Worker:
     def read(self, request):
         """Fails if the prompt names a shared part that never came."""
         named = re.match(r"\[Only shared (.*?) apply", request["prompt"])
-        parts = [self.shared[number] for number in named[1].split(", ")] if named else []
+        parts = []
+        for first, last in re.findall(r"(\d+)(?:-(\d+))?", named[1] if named else ""):
+            parts += [self.shared[str(number)] for number in range(int(first), int(last or first) + 1)]
         return ModelCall(request["role"], "\n\n".join([*parts, request["prompt"]]))
 
     def answers(self):

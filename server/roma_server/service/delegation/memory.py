@@ -72,7 +72,7 @@ class Memory(BaseModel):
             else:
                 texts.append(self._text_or_pointer(part, request_id))
         if numbers:
-            texts.insert(0, f"[Only shared {', '.join(numbers)} apply.]")
+            texts.insert(0, f"[Only shared {_in_ranges(numbers)} apply.]")
         return lacking, SEPARATOR.join(texts)
 
     def _share(self, part: Part, lacking: list[str]) -> str:
@@ -96,6 +96,17 @@ class Memory(BaseModel):
             self.inline[part.key] = Had(where=request_id, length=part.length)
             return part.text
         return part.text if had.where == request_id else part.pointing_to(had.where)
+
+
+def _in_ranges(numbers: list[str]) -> str:
+    """Such as "1-4, 9"."""
+    runs: list[list[int]] = []
+    for number in map(int, numbers):
+        if runs and runs[-1][-1] + 1 == number:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def _later_turn(earlier: Turn, prompt: str) -> str:

@@ -5,7 +5,7 @@ from roma_engine.storage.claims import Claims
 MANY_REQUESTS = 8  # From here on, answering in the host's own conversation costs more than starting subagents.
 WORKERS = 4
 
-ANSWER = "Answer as the prompt says, then call work with run_id, worker and answers."
+ANSWER = "Send your answers with work."
 FIRST_ANSWER = (
     "You are this run's model. Each prompt names the shared parts that apply to it: follow those as if they stood in "
     "it. Keep them in mind, since none is sent twice. Then call work with run_id, worker and answers [{id, text}], "
