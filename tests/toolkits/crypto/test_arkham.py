@@ -78,6 +78,13 @@ async def test_transfers_are_flat_and_dated_in_milliseconds(use, server):
     assert "nothing" in (await use("transfers", last="24h")).text
 
 
+async def test_a_solana_transfer_names_the_owners_of_its_token_accounts(use, server):
+    solana = {"fromAddress": UNKNOWN, "toAddress": UNKNOWN, "fromAddressOwner": KNOWN, "toAddressOwner": "wallet"}
+    server.on("/transfers", {"count": 2, "transfers": [{"fromAddress": UNKNOWN}, solana]})
+    other, row = (await use("transfers", party="acme")).data
+    assert (row["from_owner_entity"], row["to_owner_address"], other["to_owner_address"]) == ("Acme", "wallet", None)
+
+
 async def test_heavy_operations_go_one_a_second(use, server, clock):
     server.on("/chains", [])
     server.on("/token/top_flow/x", [{"address": KNOWN, "inUSD": 7}])

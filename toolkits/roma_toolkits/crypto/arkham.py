@@ -227,7 +227,17 @@ def _transfer_row(transfer: Any) -> Row:
         **_prefixed("from_", _party(transfer.get("fromAddress"))),
         **_prefixed("to_", _party(transfer.get("toAddress"))),
         **pick(transfer, transaction="transactionHash"),
+        **_owners(transfer),
     }
+
+
+def _owners(transfer: Any) -> Row:
+    """On Solana a token moves between token accounts, and these are the wallets that own them."""
+    owners: Row = {}
+    for side in ("from", "to"):
+        owner = transfer.get(f"{side}AddressOwner")
+        owners |= _prefixed(f"{side}_owner_", _party({"address": owner} if isinstance(owner, str) else owner))
+    return owners
 
 
 def _party(address: Any) -> Row:

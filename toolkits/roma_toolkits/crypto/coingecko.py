@@ -55,7 +55,7 @@ def _service(options: Options) -> Service:
     elif key:
         host = "api.coingecko.com"
         headers = {"x-cg-demo-api-key": key}
-        per_minute = 30
+        per_minute = 100
     else:
         host = "api.coingecko.com"
         headers = {}
