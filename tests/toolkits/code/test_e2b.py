@@ -87,6 +87,28 @@ async def test_refusals_are_explained(service, tmp_path, key, status, reason):
         await context.use(toolkit(context, api_key=key), "run", code="hello")
 
 
+@pytest.mark.parametrize(("seconds", "lifetime"), [(60, 660), (3600, 3600), (4000, 4600), (86_400, 86_400)])
+async def test_a_sandbox_lives_no_longer_than_a_plan_allows(service, tmp_path, seconds, lifetime):
+    context = Context(tmp_path)
+    await context.use(toolkit(context, timeout_seconds=seconds), "run", code="hello")
+    assert service.created[0]["timeout"] == lifetime
+
+
+@pytest.mark.parametrize(("status", "setting"), [(404, "template"), (400, "timeout_seconds")])
+async def test_a_refusal_names_the_setting_at_fault(service, tmp_path, status, setting):
+    context = Context(tmp_path)
+    service.refusal = status
+    with pytest.raises(ToolError, match=f"`{setting}` under"):
+        await context.use(toolkit(context, template="gone", timeout_seconds=7200), "run", code="hello")
+
+
+async def test_a_secret_is_masked_before_an_error_is_cut(service, tmp_path):
+    error = {"type": "error", "name": "KeyError", "value": "x" * 3990 + KEY, "traceback": KEY + "x" * 3990}
+    service.programs["fail"] = lambda **_: [error]
+    context = Context(tmp_path, mask=lambda text: text.replace(KEY, "[secret]"))
+    assert "0a0a" not in (await context.use(toolkit(context), "run", code="fail")).text
+
+
 async def test_monty_runs_programs_that_call_tools_and_all_if_chosen(service, tmp_path):
     async def ping() -> str:
         return "pong"

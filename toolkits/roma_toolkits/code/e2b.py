@@ -17,6 +17,8 @@ from roma_toolkits.code.sync import FileState, Mirror
 
 FOLDER = "/home/user/workspace"
 IDLE_SECONDS = 600  # E2B ends the sandbox by itself after this long, even if this process is killed.
+HOBBY_LIFETIME_SECONDS = 3_600  # The longest that E2B lets a sandbox live, by plan.
+PRO_LIFETIME_SECONDS = 86_400
 REQUEST_SECONDS = 60
 MAX_OUTPUT = 1_000_000
 
@@ -48,13 +50,14 @@ class Sandbox:
         async with self._lock:
             try:
                 notes = await self._connect()
-                notes += await self._mirror.push(context)
+                notes += await self._mirror.push(context, code)
                 result = await self._execute(code, language, context)
                 notes += await self._mirror.pull(context)
             except exceptions.AuthenticationException:
                 raise ToolError("E2B refused the key. The operator must correct E2B_API_KEY.") from None
             except (exceptions.SandboxException, exceptions.ServiceBusyException, httpx.HTTPError, OSError) as error:
-                raise ToolError(f"E2B failed: {str(error)[:500] or type(error).__name__}. Try again.") from error
+                reason = context.mask(str(error))[:500] or type(error).__name__
+                raise ToolError(f"E2B failed: {reason}. {self._remedy(error)}") from error
         text = "\n".join(line for line in [result.text, *notes] if line)
         return result.model_copy(update={"text": text or "The program printed nothing."})
 
@@ -68,17 +71,39 @@ class Sandbox:
                 except Exception as error:
                     logger.warning("An E2B sandbox could not be shut down, and will expire: %s", type(error).__name__)
 
+    def _remedy(self, error: Exception) -> str:
+        from e2b import exceptions
+
+        status = getattr(error, "status_code", None)
+        if self._remote is None:  # No sandbox could be made.
+            if status == 404 or isinstance(error, exceptions.TemplateException | exceptions.NotFoundException):
+                return "The operator must correct `template` under [tools.code] in roma.toml."
+            if status == 400 and self._seconds > HOBBY_LIFETIME_SECONDS:
+                return (
+                    f"E2B's Hobby plan allows {HOBBY_LIFETIME_SECONDS:,} s. The operator must lower `timeout_seconds` "
+                    "under [tools.code] in roma.toml."
+                )
+            if status in (400, 403):
+                return "The operator must check the E2B account, and `template` under [tools.code] in roma.toml."
+        return "Try again."
+
+    def _lifetime(self) -> int:
+        """Within the limit of the cheapest plan that allows a program its time."""
+        longest = HOBBY_LIFETIME_SECONDS if self._seconds <= HOBBY_LIFETIME_SECONDS else PRO_LIFETIME_SECONDS
+        return min(int(self._seconds) + IDLE_SECONDS, longest)
+
     async def _connect(self) -> list[str]:
         """Extend the sandbox's life or make a new one, and return a note if the last one was lost."""
         from e2b.exceptions import NotFoundException
         from e2b_code_interpreter import AsyncSandbox
 
-        lifetime = int(self._seconds) + IDLE_SECONDS
+        lifetime = self._lifetime()
         notes = []
         if self._remote:
             with suppress(NotFoundException):
                 await self._remote.set_timeout(lifetime)
                 return []
+            self._remote = None
             notes.append("The last sandbox had expired, so packages must be installed again.")
         # A cancellation must not lose the id of a sandbox that is being billed.
         with anyio.fail_after(REQUEST_SECONDS, shield=True):
@@ -88,6 +113,7 @@ class Sandbox:
 
     async def _execute(self, code: str, language: str, context: ToolContext) -> ToolResult:
         printed, execution = await self._run_in_new_interpreter(code, language)
+        printed = context.mask(printed)[:MAX_OUTPUT].rstrip("\n")
         if execution is None:
             limits = f"Stopped. The limits are {self._seconds:g} s and {MAX_OUTPUT:,} characters of output."
             return ToolResult(text=f"{printed}\n{limits}".strip(), is_error=True)
@@ -100,11 +126,11 @@ class Sandbox:
                 images.append(await context.write(name, content))
                 lines.append(f"Saved {name}.")
             elif shown.text:
-                lines.append(shown.text[:MAX_OUTPUT])
+                lines.append(context.mask(shown.text)[:MAX_OUTPUT])
         error = execution.error
         if error:
-            lines.append(_COLOUR_CODE.sub("", error.traceback)[-_MAX_ERROR_CHARACTERS:])
-            lines.append(f"{error.name}: {error.value[:_MAX_ERROR_CHARACTERS]}")
+            lines.append(context.mask(_COLOUR_CODE.sub("", error.traceback))[-_MAX_ERROR_CHARACTERS:])
+            lines.append(f"{error.name}: {context.mask(error.value)[:_MAX_ERROR_CHARACTERS]}")
         return ToolResult(text="\n".join(line for line in lines if line), is_error=bool(error), images=images)
 
     async def _run_in_new_interpreter(self, code: str, language: str) -> tuple[str, Any]:
@@ -133,7 +159,7 @@ class Sandbox:
             # Removing the interpreter is what stops a program that is still running.
             with anyio.move_on_after(_STOP_SECONDS, shield=True), suppress(Exception):
                 await self._remote.remove_code_context(interpreter)
-        return "".join(printed)[:MAX_OUTPUT].rstrip("\n"), execution
+        return "".join(printed), execution
 
     # The methods below make the sandbox a `Disk` for its mirror.
 

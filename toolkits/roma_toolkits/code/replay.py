@@ -36,6 +36,7 @@ class ReplayedEnvironment:
         self.changes: list[str] = []
         self.keeps_clock = calls_tools and uses_clock
         self._is_recorded = calls_tools and (uses_clock or uses_files)
+        self._code = code
         self._context = context
         self._folder = _SandboxFolder(folder)
         self._mirror = Mirror(self._folder) if uses_files else None
@@ -69,7 +70,7 @@ class ReplayedEnvironment:
         folders = []
         if self._mirror:
             changes += await self._mirror.pull(self._context)
-            changes += await self._mirror.push(self._context)
+            changes += await self._mirror.push(self._context, self._code)
             empty = await run_sync(_empty_folders, self._context.folder)
             folders = sorted(empty - self._folder.made)
         files = self._folder.received

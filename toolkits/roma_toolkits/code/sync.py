@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from anyio.to_thread import run_sync
 
 from roma_engine import ToolContext, ToolError
-from roma_toolkits.paths import MAX_FILE_BYTES, AllowedPath, PathGuard
+from roma_toolkits.paths import MAX_FILE_BYTES, RESULTS, AllowedPath, PathGuard
 
 MAX_CHANGED_FILES = 1_000
 
@@ -39,9 +39,9 @@ class Mirror:
         self._workspace: dict[str, str] = {}
         self._sandbox: Mapping[str, FileState] = {}
 
-    async def push(self, context: ToolContext) -> list[str]:
-        """Bring the sandbox up to date, and return a line for each file that was left out."""
-        files = await run_sync(_stamps, context)
+    async def push(self, context: ToolContext, code: str) -> list[str]:
+        """Bring the sandbox up to date for this program, and return a line for each file that was left out."""
+        files = await run_sync(_stamps, context, code)
         for name in self._workspace.keys() - files.keys():
             if name in self._sandbox:
                 await self._disk.remove(name)
@@ -55,23 +55,28 @@ class Mirror:
                 self._workspace[name] = stamp
             except ToolError as error:
                 lines.append(f"Not in the sandbox: {error}")
-        self._sandbox = await self._disk.listing()
+        self._sandbox = await self._listing()
         return lines
 
     async def skip(self) -> None:
         """Take the sandbox's changes as already carried back, and all its files as out of date."""
-        self._sandbox = await self._disk.listing()
+        self._sandbox = await self._listing()
         self._workspace = dict.fromkeys(self._sandbox, "")
 
     async def pull(self, context: ToolContext) -> list[str]:
         """Bring the workspace up to date, and return a line for each change."""
         before = self._sandbox
-        self._sandbox = await self._disk.listing()
+        self._sandbox = await self._listing()
         deleted = [name for name in before if name in self._workspace and name not in self._sandbox]
         changed = [name for name, state in self._sandbox.items() if before.get(name) != state]
         lines = await self._delete(sorted(deleted), context)
         lines += await self._save(sorted(changed), context)
         return lines
+
+    async def _listing(self) -> Mapping[str, FileState]:
+        """Without the cut results, which only go in."""
+        listing = await self._disk.listing()
+        return {name: state for name, state in listing.items() if not name.startswith(f"{RESULTS}/")}
 
     async def _delete(self, names: list[str], context: ToolContext) -> list[str]:
         for name in names:
@@ -102,9 +107,13 @@ class Mirror:
         return lines
 
 
-def _stamps(context: ToolContext) -> dict[str, tuple[AllowedPath, str]]:
+def _stamps(context: ToolContext, code: str) -> dict[str, tuple[AllowedPath, str]]:
+    """The workspace's files. Cut results can be many and large, so only those that the program names are among them."""
+    guard = PathGuard(context.folder)
+    named = [path for path in (guard.workspace / RESULTS).glob("*.txt") if path.stem in code]
+    results = [AllowedPath(path, f"{RESULTS}/{path.name}") for path in named]
     stamps = {}
-    for file in PathGuard(context.folder).walk():
+    for file in [*guard.walk(), *results]:
         with suppress(FileNotFoundError):
             stamps[file.name] = (file, file.stamp())
     return stamps

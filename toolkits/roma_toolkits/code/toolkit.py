@@ -17,7 +17,8 @@ _RUN = """Run a Python program, which can call your other tools as async functio
 
 You get what it prints and its last expression. Variables are not kept, but files in the working directory, which is
 the workspace, are. Call a tool by its full name, as in `rows = await data__query(sql="...")`: it returns its data, or
-else its text, and raises RuntimeError if it fails. asyncio.gather runs calls at once.
+else its text, and raises RuntimeError if it fails. asyncio.gather runs calls at once. To read all of a
+result that was cut, open the file that its notice names.
 """
 _WITH_E2B = "A program that names no tool has full Python with packages, and its charts are saved. One that does has "
 _WITHOUT_E2B = "The language is "
