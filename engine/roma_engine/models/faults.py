@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from roma_engine.support.retry_after import seconds_to_wait
-from roma_engine.text.strings import shorten
+from roma_engine.text.strings import excerpt
 
 QUOTED_CHARACTERS = 1000
 SEARCHED_CHARACTERS = 10_000  # Of an error's body, which may quote the whole request.
@@ -79,7 +79,7 @@ class Fault:
 
 def classify(error: Exception) -> Fault:
     status = getattr(error, "status_code", None)
-    message = shorten(str(error).partition("\nTraceback")[0].replace("litellm.", "").strip(), QUOTED_CHARACTERS)
+    message = excerpt(str(error).partition("\nTraceback")[0].replace("litellm.", "").strip(), QUOTED_CHARACTERS)
     kinds = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
     if kinds & _NOT_CONNECTED and not kinds & _DISCONNECTED:
         return Fault("unreachable", message)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import string
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -10,6 +11,7 @@ from urllib.parse import quote
 SHORTEST_SECRET = 8  # Anything shorter is a placeholder such as "none", and would match ordinary words.
 LONGEST_LABEL = 300
 _TASK_TAG = re.compile(r"<(?=\s*/?\s*task\b)", re.IGNORECASE)
+_KEY_CHARACTERS = string.ascii_letters + string.digits + "_-+/=.~%"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -65,6 +67,15 @@ def tagged(tag: str, body: str, label: str = "") -> str:
 
 def shorten(text: str, length: int) -> str:
     return text if len(text) <= length else text[: max(length - 1, 0)] + "…"
+
+
+def excerpt(text: str, length: int, *, from_end: bool = False) -> str:
+    """For a text that is masked only later. The cut drops a word that it would split, since that may be a key."""
+    if len(text) <= length:
+        return text
+    if from_end:
+        return "…" + text[-length + 1 :].lstrip(_KEY_CHARACTERS)
+    return text[: length - 1].rstrip(_KEY_CHARACTERS) + "…"
 
 
 def size(value: Any) -> int:

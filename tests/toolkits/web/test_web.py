@@ -156,7 +156,8 @@ async def test_without_a_key_ddgs_finds_news(start, engines):
 
 
 async def test_a_keyless_search_that_is_refused_or_fails_names_the_alternatives(start, engines):
-    assert "when the engines refuse it" in (await start(web)("search", query="rome")).text
+    with pytest.raises(ToolError, match="The engines may have refused it"):
+        await start(web)("search", query="rome")
     engines.pages[DUCK] = TimeoutException("timed out")
     with pytest.raises(ToolError, match=r"timed out.*SERPER_API_KEY or SEARXNG_URL"):
         await start(web)("search", query="rome")

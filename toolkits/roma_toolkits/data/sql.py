@@ -12,6 +12,7 @@ from roma_engine import ToolError, ToolResult
 from roma_toolkits.data.catalogue import Catalogue, Table
 from roma_toolkits.data.database import connect, escape_glob, identifier, unique_names
 from roma_toolkits.formats.notes import note_line
+from roma_toolkits.paths import Mask
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection as Connection
@@ -40,7 +41,7 @@ def describe_tables(catalogue: Catalogue) -> str:
     return "\n".join(lines + catalogue.problems) or "The workspace has no CSV, JSON, xlsx or Parquet file."
 
 
-def run_query(catalogue: Catalogue, sql: str) -> ToolResult:
+def run_query(catalogue: Catalogue, sql: str, mask: Mask) -> ToolResult:
     import duckdb
 
     with connect() as connection:
@@ -48,7 +49,7 @@ def run_query(catalogue: Catalogue, sql: str) -> ToolResult:
             relation, tables = open_query(connection, catalogue, sql)
             names, rows = fetch(relation, MAX_ROWS)
         except duckdb.Error as error:
-            raise ToolError(_explain(error, catalogue)) from None
+            raise ToolError(_explain(error, catalogue, mask)) from None
     if len(rows) > MAX_ROWS or sum(len(str(cell)) for row in rows for cell in row) > MAX_CHARACTERS:
         raise ToolError(
             f"The result is over {MAX_ROWS:,} rows or {MAX_CHARACTERS:,} characters. Aggregate, or add LIMIT."
@@ -112,7 +113,7 @@ def fetch(relation: "Relation", limit: int) -> tuple[list[str], list[Any]]:
     return unique_names(relation.columns), rows
 
 
-def _explain(error: Exception, catalogue: Catalogue) -> str:
+def _explain(error: Exception, catalogue: Catalogue, mask: Mask) -> str:
     """DuckDB's error, with what the model needs to mend its query."""
     import duckdb
 
@@ -121,7 +122,7 @@ def _explain(error: Exception, catalogue: Catalogue) -> str:
     elif isinstance(error, duckdb.OutOfMemoryException):
         message = "Stopped at the memory limit. Ask for something smaller."
     else:
-        message = str(error)[:_MAX_ERROR_CHARACTERS]
+        message = mask(str(error))[:_MAX_ERROR_CHARACTERS]
     names = ", ".join(map(_as_typed, catalogue.all_names[:_MAX_NAMES_IN_ERROR])) or "(there are none)"
     notes = [note_line(note) for table in catalogue.tables for note in table.notes]
     return "\n".join([*catalogue.problems, message, f"Tables: {names}.", *notes[:_MAX_NOTES_IN_ERROR]])

@@ -29,7 +29,7 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         Each file is a table named by its stem: `SELECT * FROM sales` reads sales.csv. Heed the notes in the result.
         """
         catalogue = await _catalogue(context, sql)
-        return await isolated(run_query, catalogue, sql, seconds=options.timeout_seconds)
+        return await isolated(run_query, catalogue, sql, context.mask, seconds=options.timeout_seconds)
 
     async def tables(context: ToolContext, page: int = 1) -> str:
         """List the tables with their columns, types and row counts."""

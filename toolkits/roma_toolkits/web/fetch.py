@@ -24,6 +24,7 @@ MAX_BYTES = 30_000_000
 MAX_REDIRECTS = 10
 CACHED_DOCUMENTS = 32  # For each run, so that reading the next page does not download again.
 MAX_PORT = 65_535
+TITLE_CHARACTERS = 200
 
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+-]*:(?!\d+(/|$))")  # The "host:" of host:8080 is none.
 _HEADERS = {
@@ -38,7 +39,13 @@ async def paged(
 ) -> ToolResult:
     """One page of a document that the run loads only once."""
     documents: dict[str, tuple[Source, Document]] = context.state.setdefault("web", {})
-    source, document = documents.pop(name) if name in documents else await load()
+    if name in documents:
+        source, document = documents.pop(name)
+    else:
+        source, document = await load()
+        document = document._replace(text=await to_thread.run_sync(context.mask, document.text))
+        source.title = context.mask(source.title)[:TITLE_CHARACTERS]
+        source.uri = context.mask(source.uri)
     documents[name] = (source, document)  # The least recently read comes first.
     if len(documents) > CACHED_DOCUMENTS:
         del documents[next(iter(documents))]
@@ -62,7 +69,7 @@ async def fetch(url: str, allow_private: bool) -> tuple[Source, Document]:
     document = await isolated(extract, content, name, media_type, seconds=READ_SECONDS)
     if not document.text.strip():
         raise ToolError("The page has no text. It may need JavaScript; use another source.")
-    source = Source(title=document.title[:200], uri=str(response.url), page_count=len(document.page_lines))
+    source = Source(title=document.title, uri=str(response.url), page_count=len(document.page_lines))
     return source, document
 
 

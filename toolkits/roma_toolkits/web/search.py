@@ -8,6 +8,7 @@ from anyio import CapacityLimiter, fail_after, to_thread
 from roma_engine import Source, ToolError, ToolResult
 from roma_toolkits.http.client import TIMEOUT_SECONDS, Advice, RateLimit, Service
 from roma_toolkits.http.rows import Row, pick
+from roma_toolkits.paths import Mask
 
 Period = Literal["any", "day", "week", "month", "year"]
 
@@ -45,10 +46,10 @@ class Found:
     rows: list[Row]
     notes: list[str] = field(default_factory=list)
 
-    def result(self) -> ToolResult:
+    def result(self, mask: Mask) -> ToolResult:
         """A numbered list that fits what a model is shown: snippets shrink first, then the last hits go."""
-        rows: list[Any] = [row for row in self.rows if row["url"]]
-        parts = [_short(note, NOTE_CHARACTERS) for note in self.notes if note][:MAX_NOTES]
+        rows: list[Any] = [_masked(row, mask) for row in self.rows if row["url"]]
+        parts = [_short(mask(note), NOTE_CHARACTERS) for note in self.notes if note][:MAX_NOTES]
         if not rows:
             return ToolResult(text="\n\n".join(["No results. Try fewer or other words.", *parts]), data=rows)
         snippet_characters = MAX_CHARACTERS // 2 // len(rows)  # The snippets share half of the room.
@@ -61,6 +62,10 @@ class Found:
             parts.append(entry)
             sources.append(Source(title=row["title"] or "", uri=row["url"]))
         return ToolResult(text="\n\n".join(parts), data=rows, sources=sources)
+
+
+def _masked(row: Row, mask: Mask) -> Row:
+    return {name: mask(value) if isinstance(value, str) else value for name, value in row.items()}
 
 
 def _entry(number: int, row: Row, snippet_characters: int) -> str:
@@ -174,11 +179,11 @@ class Keyless:
         try:
             hits = search(words, **options)
         except DDGSException as error:
-            if str(error) == "No results found.":
-                return Found(
-                    [], [f"A keyless search also looks like this when the engines refuse it. {_KEYLESS_REMEDY}"]
-                )
-            raise ToolError(f"The keyless search failed: {str(error)[:200]}. {_KEYLESS_REMEDY}") from None
+            # ddgs takes a refusal for a page with no hits, so finding nothing proves nothing.
+            raise ToolError(
+                f"The keyless search failed: {str(error)[:200].rstrip('.')}. The engines may have refused it, so this "
+                f"does not show that nothing exists. {_KEYLESS_REMEDY}"
+            ) from None
         if query.kind == "news":
             return Found([pick(hit, "title", "url", snippet="body", date="date", publisher="source") for hit in hits])
         rows = [pick(hit, "title", url="href", snippet="body") for hit in hits]

@@ -76,7 +76,7 @@ class Web(ServiceToolkit):
         if isinstance(self._engine, ProviderSearch):
             return await self._engine.find(query, context)
         found = await self._engine.find(query)
-        return found.result()
+        return found.result(context.mask)
 
     async def wikipedia(
         self,
@@ -91,7 +91,7 @@ class Web(ServiceToolkit):
             raise ToolError("Give either query, to search, or title, to read an article.")
         if query.strip():
             found = await self._wikipedia.find(query, language, page)
-            return found.result()
+            return found.result(context.mask)
         name = f"wikipedia {language} {title}"
         return await paged(context, name, page, lambda: self._wikipedia.article(title, language))
 

@@ -17,7 +17,7 @@ from roma_engine.models.command.nesting import NESTING_VARIABLE, SCRATCH_PREFIX,
 from roma_engine.models.command.programs import program_for
 from roma_engine.models.protocol import Reply, Request, Traits
 from roma_engine.models.settings import MILLION, ModelSettings
-from roma_engine.text.strings import shorten
+from roma_engine.text.strings import excerpt
 
 FIRST_BACKOFF_SECONDS = 1.0  # It doubles with each attempt.
 QUOTED_CHARACTERS = 1000  # Of a program's error.
@@ -85,7 +85,7 @@ class CommandModel:
         return [os.path.abspath(path), *arguments]
 
     def _final(self, error: ProgramError) -> Failure | Interruption:
-        message = f"{self.name} failed: {shorten(str(error), QUOTED_CHARACTERS)}"
+        message = f"{self.name} failed: {excerpt(str(error), QUOTED_CHARACTERS)}"
         if error.code in REMEDIES:
             return Interruption(error.code, f"{REMEDIES[error.code]}. ({message})")
         return Failure(error.code, message)

@@ -11,6 +11,7 @@ from roma_engine.models.command.faults import ProgramError, account_code
 from roma_engine.models.command.process import Output
 from roma_engine.models.protocol import Message, Reply, Request, as_prompt, without_native_tools
 from roma_engine.models.settings import LARGEST_WINDOW, UNKNOWN_WINDOW, ModelSettings
+from roma_engine.text.strings import excerpt
 from roma_engine.values.tasks import Usage
 
 QUOTED_CHARACTERS = 900  # Of the end of a failed command's output.
@@ -132,6 +133,6 @@ def unexplained(output: Output, launch: Launch) -> ProgramError:
     endings = []
     for stream in (output.stderr, output.stdout):
         own_lines = [line for line in stream.splitlines() if line.strip() not in prompt_lines]
-        endings.append("\n".join(own_lines)[-QUOTED_CHARACTERS:])
+        endings.append(excerpt("\n".join(own_lines), QUOTED_CHARACTERS, from_end=True))
     code = account_code("\n".join(endings)) or "provider_error"
     return ProgramError(code, f"it exited with status {output.status} and no reply: {endings[0] or endings[1]}")
