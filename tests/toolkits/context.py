@@ -37,6 +37,12 @@ class Context:
     async def once(self, name, action):
         return await action()
 
+    async def reserve(self, *, rest=False):
+        pass
+
+    async def release(self):
+        pass
+
     def on_close(self, cleanup):
         self.cleanups.append(cleanup)
 

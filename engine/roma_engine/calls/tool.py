@@ -176,6 +176,8 @@ class _ToolCall:
                 return Outcome(text=str(error), is_error=True, unknown=is_unknown)
             log.warning("The tool %s raised %s.", self._name, type(error).__name__)
             return Outcome(text=f"{self._name} failed: {type(error).__name__}: {error}", is_error=True)
+        finally:
+            await context.stop_working()
 
     async def _tabulated(self, result: ToolResult, context: "_Context") -> ToolResult:
         """A result that is too long for a prompt becomes a table, if it is one."""

@@ -17,6 +17,10 @@ class Activity:
     def idle(self) -> bool:
         return not self._busy
 
+    @property
+    def busy(self) -> int:
+        return self._busy
+
     def park(self) -> None:
         self._busy -= 1
         if not self._busy:

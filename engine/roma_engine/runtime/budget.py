@@ -1,7 +1,7 @@
 """Tokens, dollars and time, over a whole tree. A call reserves the most that it could spend before it starts."""
 
 import math
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
@@ -19,6 +19,9 @@ SHORTEST_REPLY_TOKENS = 256  # A call is not worth making with less room than th
 class Amount(NamedTuple):
     tokens: float
     cost: float
+
+
+NOTHING = Amount(0, 0)
 
 
 @dataclass(frozen=True)
@@ -71,15 +74,27 @@ class Budget(Protocol):
         """Wait until the claim fits. Raises the Failure of a limit if it never can."""
 
     def count(self, usage: Usage) -> None:
-        """Note what was spent without a reservation, by a nested run."""
+        """Note what a nested agent has spent."""
+
+    async def allot(self, call_id: str, branches: int) -> Amount:
+        """Hold a share of what is free for a call's nested agent, leaving as much to each other branch of the run."""
+
+    async def allot_rest(self, call_id: str, parts: int) -> Amount:
+        """Wait until no other call is spending, and then hold one of so many parts of what is free."""
+
+    async def hold(self, call_id: str, amount: Amount, *, is_working: bool) -> None:
+        """Change what a call holds. Others wait for it only if it is working: a person may take days to answer it."""
 
 
 class LocalBudget:
     """The budget of a run that one process works on."""
 
-    def __init__(self, limits: Limits, spent: Usage) -> None:
+    def __init__(self, limits: Limits, spent: Usage, held: Mapping[str, Amount]) -> None:
         self._limits = limits
         self._spent = spent
+        self._held = {call_id: amount for call_id, amount in held.items() if amount != NOTHING}
+        self._working: set[str] = set()
+        """The calls in `_held` that are worth waiting for."""
         self._claims: list[Claim] = []
         self._claim_ended = anyio.Event()
 
@@ -91,7 +106,7 @@ class LocalBudget:
 
     @asynccontextmanager
     async def reserve(self, claim: Claim, *, closing: bool = False) -> AsyncIterator[Reservation]:
-        while not (granted := grant(claim, self._limits, self._used(), closing=closing, alone=not self._claims)):
+        while not (granted := grant(claim, self._limits, self._used(), closing=closing, alone=self._is_quiet)):
             await self._claim_ended.wait()
         self._claims.append(granted)
         reservation = Reservation(granted)
@@ -100,13 +115,52 @@ class LocalBudget:
         finally:
             self._spent.add(reservation.spent)
             self._claims.remove(granted)
-            self._claim_ended.set()
-            self._claim_ended = anyio.Event()
+            self._announce_change()
+
+    async def allot(self, call_id: str, branches: int) -> Amount:
+        return await self._take_part(call_id, branches - len(self._held))
+
+    async def allot_rest(self, call_id: str, parts: int) -> Amount:
+        await self.hold(call_id, NOTHING, is_working=False)
+        while not self._is_quiet:
+            await self._claim_ended.wait()
+        return await self._take_part(call_id, parts)
+
+    async def hold(self, call_id: str, amount: Amount, *, is_working: bool) -> None:
+        self._held.pop(call_id, None)
+        self._working.discard(call_id)
+        if amount != NOTHING:
+            self._held[call_id] = amount
+            if is_working:
+                self._working.add(call_id)
+        self._announce_change()
+
+    async def _take_part(self, call_id: str, parts: int) -> Amount:
+        amount = part_of_free(self._limits, self._used(), parts)
+        await self.hold(call_id, amount, is_working=True)
+        return amount
+
+    @property
+    def _is_quiet(self) -> bool:
+        return not self._claims and not self._working
+
+    def _announce_change(self) -> None:
+        self._claim_ended.set()
+        self._claim_ended = anyio.Event()
 
     def _used(self) -> Amount:
-        tokens = self._spent.tokens + sum(claim.tokens for claim in self._claims)
-        cost = self._spent.cost_usd + sum(claim.cost for claim in self._claims)
+        reserved: list[Claim | Amount] = [*self._claims, *self._held.values()]
+        tokens = self._spent.tokens + sum(each.tokens for each in reserved)
+        cost = self._spent.cost_usd + sum(each.cost for each in reserved)
         return Amount(tokens, cost)
+
+
+def part_of_free(limits: Limits, used: Amount, parts: int) -> Amount:
+    """One of so many equal parts of the working share that is neither spent nor reserved."""
+    parts = max(parts, 1)
+    tokens = max(limits.max_tokens * WORKING_SHARE - used.tokens, 0)
+    cost = max(limits.max_cost_usd * WORKING_SHARE - used.cost, 0)
+    return Amount(tokens // parts, cost / parts)
 
 
 def grant(claim: Claim, limits: Limits, used: Amount, *, closing: bool, alone: bool) -> Claim | None:

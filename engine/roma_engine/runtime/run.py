@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar, cast
 from roma_engine.models.protocol import Host, Model
 from roma_engine.models.provider.media import MediaModel
 from roma_engine.runtime.activity import Activity
+from roma_engine.runtime.allowances import still_held
 from roma_engine.runtime.budget import Budget, Clock, LocalBudget
 from roma_engine.runtime.journal import Journal, Output, dump
 from roma_engine.runtime.slots import Slots
@@ -101,7 +102,8 @@ class Run:
         self.clock = Clock(spec.limits, record.seconds)
         self.activity = Activity(self._on_idle_change)
         self.journal = Journal(self.store, record, steps, self.activity, self._on_step)
-        self.budget = sharing.budget or LocalBudget(spec.limits, self.journal.usage)
+        held = still_held(self.id, list(self.journal.recorded.values()))
+        self.budget = sharing.budget or LocalBudget(spec.limits, self.journal.usage, held)
         self.tool_session = sharing.tool_session or ToolSession()
         self.workers = sharing.workers
         self._cache: dict[Callable[[Run], Any], Any] = {}

@@ -61,7 +61,10 @@ class ToolContext(Protocol):
 
     @property
     def remaining(self) -> Mapping[str, float]:
-        """What this call may spend on a nested agent: `max_tokens`, `max_cost_usd` and `max_seconds`."""
+        """What this call may spend on a nested agent: `max_tokens`, `max_cost_usd` and `max_seconds`.
+
+        Other calls are told the same, unless this one has called `reserve`.
+        """
 
     @property
     def depth(self) -> int:
@@ -84,6 +87,15 @@ class ToolContext(Protocol):
 
     async def save_handle(self, handle: JsonValue) -> None:
         """Record work that goes on elsewhere. From now on a resume makes this call again, with `handle` set."""
+
+    async def reserve(self, *, rest: bool = False) -> None:
+        """Set a share of the run's budget aside for a nested agent, and make it `remaining`. A resume gets the same.
+
+        With `rest`, give that share back, wait until no other call is spending, and take what is then left.
+        """
+
+    async def release(self) -> None:
+        """Give back what is unspent of the reserved share. Call it once the nested agent can spend no more."""
 
     async def spend(self, total: Usage) -> Gap | None:
         """Count all that the work behind `handle` has spent so far. Returns a gap once the run's budget is used up."""

@@ -147,11 +147,15 @@ async def report_leaf(database: Database, run_id: str, token: int, report: str, 
 
 # Reservations
 
+# What is held for a nested agent belongs to no worker and outlasts them all. In place of a token it has one of these.
+_WORKING = -1
+_RESTING = -2
 _DROP_CLAIMS = "DELETE FROM claims WHERE run_id = ? AND token = ?"
 # One statement, so that a call which is being recorded counts as either spent or reserved, and never as neither.
 _STANDING = (
     "SELECT input_tokens + output_tokens + coalesce(tokens, 0), cost_usd + coalesce(cost, 0), calls FROM runs,"
-    " (SELECT sum(tokens) AS tokens, sum(cost) AS cost, count(*) AS calls FROM claims WHERE run_id = ? AND id <> ?) c"
+    f" (SELECT sum(tokens) AS tokens, sum(cost) AS cost, count(*) FILTER (WHERE token <> {_RESTING}) AS calls"
+    " FROM claims WHERE run_id = ? AND id <> ?) c"
     " WHERE runs.id = ?"
 )
 
@@ -186,6 +190,23 @@ async def put_claim(transaction: Transaction, claim_id: int, holder: RunRecord, 
         " ON CONFLICT (id) DO UPDATE SET tokens = excluded.tokens, cost = excluded.cost",
         (claim_id, holder.id, worker_id, holder.token, claim.tokens, claim.cost),
     )
+
+
+async def put_hold(transaction: Transaction, claim_id: int, run_id: str, amount: Amount, *, is_working: bool) -> None:
+    await transaction.execute("DELETE FROM claims WHERE id = ?", (claim_id,))
+    if any(amount):
+        row = (claim_id, run_id, _WORKING if is_working else _RESTING, int(amount.tokens), amount.cost)
+        await transaction.execute("INSERT INTO claims VALUES (?, ?, '', ?, ?, ?)", row)
+
+
+async def count_leaves_and_holds(transaction: Transaction, run_id: str) -> tuple[int, int]:
+    """How many of a run's leaves are unfinished, and how many calls hold a part of its budget."""
+    [(leaves, holds)] = await transaction.execute(
+        "SELECT (SELECT count(*) FROM leaves WHERE run_id = ? AND report IS NULL),"
+        " (SELECT count(*) FROM claims WHERE run_id = ? AND worker = '')",
+        (run_id, run_id),
+    )
+    return leaves, holds
 
 
 def drop_claim_with_next_step(store: Store, claim_id: int) -> None:

@@ -26,7 +26,7 @@ _PROVIDERS = {
     "xai": "x_ai",
 }
 # The id of a step that a tool made during its call. The group is the id of that call's step.
-_IN_A_TOOL_CALL = re.compile(r"(.*)/(?:(?:call|ask)-[0-9a-f]{12}|once-|handle\d*(?:/|$))")
+_IN_A_TOOL_CALL = re.compile(r"(.*)/(?:(?:call|ask)-[0-9a-f]{12}|once-|(?:handle|allowance)\d*(?:/|$))")
 
 
 @dataclass

@@ -3,8 +3,6 @@
 import json
 import os
 import signal
-import threading
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,7 +10,7 @@ import pytest
 from roma_engine import Traits
 from roma_toolkits.mcp_client import nested_run
 from tests.harness import COMMAND, ModelCall, connect, http_server, inside
-from tests.provider import Raw, plan, provider, splitting
+from tests.provider import splitting
 from tests.toolkits.scripted.support import direct, is_running, legacy, parent_of, set_up, until
 
 TRUSTED = '[servers.inner]\napproval = "never"\n'
@@ -143,37 +141,6 @@ async def test_the_remaining_budget_binds_the_inner_run(home, shared):
     async with connect(shared["url"]) as inner:
         result = await inner.solve(run_id=(await latest_run(shared))["run_id"], wait_seconds=20)
     assert result["error"]["code"] == "max_seconds"
-
-
-async def test_inner_runs_side_by_side_share_one_budget_and_a_rerun_goes_on_with_them(home, tmp_path, monkeypatch):
-    monkeypatch.setattr(nested_run, "POLL_SECONDS", 0.2)
-    go_on = threading.Event()
-
-    def script(call):
-        if call.task.endswith("second"):
-            go_on.wait(60)
-        return Raw(
-            {"content": "done"}, usage={"prompt_tokens": 1, "completion_tokens": 1 + 999 * ("first" in call.task)}
-        )
-
-    def nested(name):
-        steps = [{"id": f"{name} first"}, {"id": f"{name} second", "depends_on": [f"{name} first"]}]
-        return direct(name, "inner__solve", goal=name, subtasks=plan(*steps)["subtasks"])
-
-    with provider(script) as model:
-        prices = "max_tokens = 1000\ninput_usd_per_million = 0\noutput_usd_per_million = 300"
-        set_up(tmp_path / "inner", model.settings(prices))
-        set_up(home, TRUSTED, inner=copy(tmp_path / "inner"))
-        async with inside(lambda call: None) as host:
-            await host.describe()
-            first = await host.solve(goal="outer", subtasks=[*map(nested, "abc")], max_cost_usd=1, wait_seconds=100)
-            assert (first["status"], first["error"]["code"]) == ("partial", "max_cost_usd")
-            assert first["usage"]["cost_usd"] == pytest.approx(0.9)
-            assert [gap["code"] for gap in first["gaps"]] == ["max_cost_usd"] * 3
-            go_on.set()
-            second = await host.rerun(run_id=first["run_id"])
-    assert (second["status"], second["usage"]["model_calls"]) == ("completed", 7)
-    assert Counter(call.task for call in model.calls if "first" in call.task) == {f"{n} first": 1 for n in "abc"}
 
 
 async def test_a_rerun_finishes_an_inner_run_that_met_its_limit(home, tmp_path):

@@ -27,6 +27,10 @@ POLL_SECONDS = 2  # The longest that a working inner run's spending, or its ques
 GRACE_SECONDS = 5  # For an answer to reach the inner run although the outer one is suspending.
 RETRY_SECONDS = (0, 1, 4)  # The pauses between tries of one request.
 MAX_ARTIFACTS = 50
+BUDGETS = ("max_tokens", "max_cost_usd")
+LEAST_GAIN = (
+    0.25  # Going on means a new aggregation. That is worth it for this much more, as a part of the first share.
+)
 
 
 class _Pending(BaseModel, extra="allow"):
@@ -80,7 +84,8 @@ async def cancel(connection: Connection, handle: JsonValue) -> None:
 class InnerRun:
     """Follows a run on the other server. Cancelling the task only suspends the wait; `cancel` stops the run.
 
-    The call's saved handle holds the inner `run_id`, the outer `call` that started it, and the usage already `paid`.
+    The call's saved handle holds the inner `run_id`, the outer `call` that started it, the usage already `paid`,
+    and the `share` of the budget that the run was given, unless it was given the rest.
     """
 
     def __init__(self, connection: Connection, context: ToolContext) -> None:
@@ -95,31 +100,77 @@ class InnerRun:
         self._answered = anyio.Event()
         self._limit: Gap | None = None
         """The outer run's limit, if that is why the inner run was stopped."""
+        self._caps: dict[str, float] = {}
+        """What is left of the limits in the call's own arguments, for the rerun that goes on with it."""
 
     async def complete(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
-        handle = self._context.handle
-        if isinstance(handle, dict):
-            state = await self._call("solve", run_id=handle["run_id"], wait_seconds=0)
-            if handle["call"] != self._context.id and state.status in ("partial", "failed", "cancelled"):
-                state = await self._start("rerun", {"run_id": state.run_id})  # The outer run is a rerun itself.
-        else:
-            state = await self._start(tool, arguments)
+        await self._context.reserve()
         try:
-            state = await self._follow(state)
+            state = await self._follow(await self._join_or_start(tool, arguments))
+            if await self._reserve_more(state, arguments):
+                state = await self._follow(await self._start("rerun", {"run_id": state.run_id}, has_rest=True))
         except ExceptionGroup as group:
             raise first_cause(group) from None
+        await self._context.release()
         return await self._result(state)
 
-    async def _start(self, tool: str, arguments: dict[str, Any]) -> _State:
+    async def _join_or_start(self, tool: str, arguments: dict[str, Any]) -> _State:
+        handle = self._context.handle
+        try:
+            if not isinstance(handle, dict):
+                return await self._start(tool, arguments)
+            state = await self._call("solve", run_id=handle["run_id"], wait_seconds=0)
+            if handle["call"] != self._context.id and state.status in ("partial", "failed", "cancelled"):
+                return await self._start("rerun", {"run_id": state.run_id})  # The outer run is a rerun itself.
+            return state
+        except ToolError as error:
+            # A run that is out of reach may still be spending, so its share stays held.
+            if handle is None or isinstance(error, _Refused):
+                await self._context.release()
+            raise
+
+    async def _reserve_more(self, state: _State, arguments: dict[str, Any]) -> bool:
+        """If only its share stopped the inner run, take what the others leave. True if that is worth a rerun."""
+        handle: Any = self._context.handle
+        share = handle.get("share")
+        if not share or state.status not in ("partial", "failed") or self._limit:
+            return False
+        state = await self._uncut(state)
+        reasons = [gap.reason for gap in state.gaps] + [(state.error or {}).get("message", "")]
+        # The reason gives the limit's value, which tells the share from a lower limit of the inner server's own.
+        met = [name for name in BUDGETS if any(f"{name} = {share[name]:,}." in reason for reason in reasons)]
+        if not met:
+            return False
+        await self._context.reserve(rest=True)
+        usage = Usage(**{name: amount or 0 for name, amount in state.usage.items()})
+        spent = {"max_tokens": usage.tokens, "max_cost_usd": usage.cost_usd}
+        for name in BUDGETS:
+            if isinstance(arguments.get(name), int | float):
+                self._caps[name] = max(arguments[name] - spent[name], 0)
+        limits = self._meta()["roma/chain"]["limits"]
+        return all(spent[name] + limits[name] > share[name] * (1 + LEAST_GAIN) for name in met)
+
+    def _meta(self) -> Any:
+        request_meta = meta(self._context)
+        limits = request_meta["roma/chain"]["limits"]
+        for name, cap in self._caps.items():
+            limits[name] = min(limits[name], cap)
+        return request_meta
+
+    async def _start(self, tool: str, arguments: dict[str, Any], *, has_rest: bool = False) -> _State:
         """The call returns at once, so that the run's id is saved before there is anything to lose."""
         arguments = arguments | {"wait_seconds": 0}
         arguments.pop("delegate", None)  # The inner run's requests come up to this one, which hands them out.
         is_new = tool == "rerun" or not arguments.get("run_id")
         if is_new:
-            arguments["request_id"] = hashlib.sha256(self._context.id.encode()).hexdigest()[:32]
+            name = f"{self._context.id}/rest" if has_rest else self._context.id
+            arguments["request_id"] = hashlib.sha256(name.encode()).hexdigest()[:32]
         state = await self._call(tool, **arguments)
         paid = {} if is_new else state.usage  # Whoever started that run has counted this much.
-        await self._context.save_handle({"run_id": state.run_id, "call": self._context.id, "paid": paid})
+        handle: dict[str, Any] = {"run_id": state.run_id, "call": self._context.id, "paid": paid}
+        if is_new and not has_rest:
+            handle["share"] = {budget: self._context.remaining[budget] for budget in BUDGETS}
+        await self._context.save_handle(handle)
         return state
 
     async def _spend(self, state: _State) -> Gap | None:
@@ -138,7 +189,7 @@ class InnerRun:
         """Poll the inner run until it ends, passing its questions up and their answers down."""
         async with anyio.create_task_group() as tasks:
             while state.status in ("running", "needs_approval", "needs_input"):
-                # Inner runs that work side by side were each given the whole of what remained.
+                # A run that was started elsewhere, and only joined here, is not bound by this call's share.
                 self._limit = await self._spend(state)
                 if self._limit:
                     state = await self._call("cancel", run_id=state.run_id)
@@ -157,6 +208,7 @@ class InnerRun:
                 self._answered = anyio.Event()
                 state = await self._call("solve", run_id=state.run_id, wait_seconds=POLL_SECONDS)
             tasks.cancel_scope.cancel()
+        await self._spend(state)
         return state
 
     async def _pass_up(self, run_id: str, item: _Pending, is_approval: bool) -> None:
@@ -203,7 +255,7 @@ class InnerRun:
 
     async def _call(self, tool: str, /, **arguments: Any) -> _State:
         reply = await self._request_with_retries(
-            lambda client: client.call_tool(tool, arguments, meta=meta(self._context)), arguments.get("wait_seconds", 0)
+            lambda client: client.call_tool(tool, arguments, meta=self._meta()), arguments.get("wait_seconds", 0)
         )
         if reply.is_error:
             text = "\n".join(block.text for block in reply.content if isinstance(block, types.TextContent))
@@ -223,7 +275,6 @@ class InnerRun:
         return await request()
 
     async def _result(self, state: _State) -> ToolResult:
-        await self._spend(state)
         if self._limit and state.status == "cancelled":
             stopped = f"Run {state.run_id} on {self._server!r} was stopped. {self._limit.reason}"
             return ToolResult(text=stopped, is_error=True, gaps=[self._limit])

@@ -14,8 +14,8 @@ from mcp.shared.exceptions import MCPError
 from pydantic import JsonValue
 
 from roma_engine import Tool, ToolContext, ToolError, Toolkit, ToolResult
-from roma_engine.text.json_replies import violation
 from roma_engine.text.strings import scrub
+from roma_engine.text.validation import violation
 from roma_toolkits.mcp_client import nested_run
 from roma_toolkits.mcp_client.config import Entry, Policy
 from roma_toolkits.mcp_client.content import convert, is_too_deep

@@ -14,7 +14,7 @@ class ProviderSearch:
             raise ToolError("This search has only one page. Search with other words for more.")
         summary, sources = await context.search_web(_in_words(query))
         rows = [{"title": source.title, "url": source.uri, "snippet": ""} for source in sources[:MOST_PAGES]]
-        result = Found(rows).result()
+        result = Found(rows).result(context.mask)
         if rows:  # Without pages, the summary may be from the model's memory.
             if len(summary) > SUMMARY_CHARACTERS:
                 summary = f"{summary[:SUMMARY_CHARACTERS]}…"
