@@ -11,6 +11,7 @@ import pytest
 
 from roma_engine import RomaError
 from roma_engine.storage.claims import Waiting
+from roma_engine.storage.writes import Write
 from roma_server.app import open_runs
 from roma_server.contract.caller import Caller
 from roma_server.identity import tokens
@@ -48,6 +49,8 @@ async def test_a_history_is_copied_whole_and_goes_on_in_its_new_place(home, post
         claims = host.runs.store.claims
         worker = await claims.add_worker(finished["run_id"], "w1")
         await claims.check_in(worker.run_id, worker.id, [Waiting("0.1", "round1/execute/turn1", "executor")])
+        write = Write(finished["run_id"], "0.1", "round1/execute/call", "bank__pay {}")
+        await host.runs.store.writes.announce(finished["run_id"], "key", write)
     token = cli(home, "token", "add", "ci").stdout.split()[0]
     before = tables(home)
     url = postgres.new_database()

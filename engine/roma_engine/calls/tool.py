@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any
 
 from roma_engine.calls.consent import Outcome, ask_to_repeat, doubtful_calls, refusal
+from roma_engine.calls.repeats import Repeats
 from roma_engine.calls.tool_context import RunAccess
 from roma_engine.errors import Failure, Interruption, OutcomeUnknown, StoreError, ToolError, first_cause, unknown
 from roma_engine.runtime.activity import Gate
@@ -54,6 +55,9 @@ class _ToolCall:
         self._allowed = allowed
         self._sources = sources
         self._key = call_key(name, arguments)
+        self._request = Approval(kind="tool", goal=at.task.goal, tool=name, arguments=self._arguments)
+        self._repeats = Repeats(at, self._request)
+        self._feedback = ""
 
     @property
     def _tool(self) -> Tool:
@@ -61,34 +65,44 @@ class _ToolCall:
 
     async def make(self) -> Outcome:
         at = self._at
-        request = Approval(kind="tool", goal=at.task.goal, tool=self._name, arguments=self._arguments)
-        is_new = not at.is_known and self._mistake() is None
-
-        feedback = ""
-        if (at / "consent").is_known or (is_new and self._tool.needs_approval):
-            decision = await (at / "consent").ask(request)
-            if decision.decision != "approve":
-                return refusal("A person refused this call, so it was not made.", decision)
-            feedback = decision.feedback
-
-        if (at / "repeat").is_known or (is_new and self._may_have_been_made()):
-            refused = await ask_to_repeat(at / "repeat", request, "The same call was made before, with no reply.")
-            if refused:
-                return refused
-
+        if instead := await self._get_consent():
+            return instead
         for number in count(1):
             attempt = at if number == 1 else at / f"again{number}"
             outcome = await attempt.step("tool", Outcome, partial(self._attempt, attempt))
             if not outcome.unknown:
                 break
-            if refused := await ask_to_repeat(attempt / "retry", request, outcome.text):
+            if refused := await ask_to_repeat(attempt / "retry", self._request, outcome.text):
                 return refused
-        if feedback:
+        if feedback := self._feedback or self._repeats.feedback:
             outcome.text = f"(The person who approved this call says: {feedback})\n{outcome.text}"
         return outcome
 
-    def _may_have_been_made(self) -> bool:
-        return self._tool.effects == "outside" and self._key in self._run.cached(doubtful_calls)
+    async def _get_consent(self) -> Outcome | None:
+        """What stands in for the call, if it is not to be made."""
+        consent = self._at / "consent"
+        repeats = self._repeats
+        is_new = not self._at.is_known and self._mistake() is None
+        is_new_write = is_new and self._tool.effects == "outside"
+
+        # A question that says that the call is a repeat takes the place of the plain one.
+        must_ask = is_new and self._tool.needs_approval and not repeats.were_asked()
+        if consent.is_known or (must_ask and not (is_new_write and await repeats.earlier())):
+            if refused := await self._ask_consent():
+                return refused
+            must_ask = False
+        if instead := await repeats.replay():
+            return instead
+        if is_new_write:
+            return await repeats.announce(must_ask=must_ask)
+        return None
+
+    async def _ask_consent(self) -> Outcome | None:
+        decision = await (self._at / "consent").ask(self._request)
+        if decision.decision != "approve":
+            return refusal("A person refused this call, so it was not made.", decision)
+        self._feedback = decision.feedback
+        return None
 
     def _mistake(self) -> str | None:
         """Why the call cannot be made as it was asked for."""
@@ -118,6 +132,8 @@ class _ToolCall:
         if outcome.unknown:
             step.outcome = f"{UNKNOWN}{self._key}"
             self._run.cached(doubtful_calls).add(self._key)
+        elif self._name in self._allowed and self._tool.effects == "outside":
+            self._repeats.note(outcome)
         return outcome
 
     def _was_left_in_flight(self, at: Place) -> bool:

@@ -8,10 +8,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from roma_engine.history import reuse
+from roma_engine.history.steering import Steering
 from roma_engine.history.tree import SHAPING_ROLES, Node, round_of, shape
 from roma_engine.storage.records import UNKNOWN, Step
 from roma_engine.support.json_values import call_key
 from roma_engine.values.spec import LIMIT_CODES, ROOT
+from roma_engine.values.steering import STEER
 from roma_engine.values.tasks import Decision, Override
 
 _UNCOMBINED = "listed"  # Stands for the code of any gap of a node that has a result in spite of it.
@@ -31,6 +33,8 @@ class Change:
     node_id: str | None = None
     changed_inputs: Collection[str] | None = None
     """In a refresh: the names of the input files that were changed, added or removed."""
+    unsteered: bool = False
+    """Also redo what finished without guidance that was meant for it."""
 
 
 def kept_steps(run_id: str, nodes: dict[str, Node], steps: Sequence[Step], change: Change) -> list[Step]:
@@ -43,6 +47,9 @@ def kept_steps(run_id: str, nodes: dict[str, Node], steps: Sequence[Step], chang
         redo.mark_gaps(steps)
     if change.changed_inputs is not None:
         redo.mark_out_of_date(record, change.changed_inputs)
+    steering = Steering(nodes, steps)
+    if change.unsteered:
+        redo.mark_unsteered(steering.unsteered())
     redo.spread()
 
     kept = [replace(copy, usage=None, answer=0) for copy in map(redo.keep, steps) if copy]
@@ -51,7 +58,7 @@ def kept_steps(run_id: str, nodes: dict[str, Node], steps: Sequence[Step], chang
     reusable = record.reusable(redo.worth_reusing(record, change), change.changed_inputs)
     if reusable.results:
         kept.append(reuse.as_step(reusable, _after(steps)))
-    return kept
+    return kept + steering.kept(redo.gone, {step.node_id for step in kept if step.role == "result"})
 
 
 def _after(steps: Sequence[Step]) -> float:
@@ -98,8 +105,9 @@ class _Redo:
         """Leaves that a limit stopped, which go on from where they were."""
         self._extended: set[str] = set()
         """Lists that a limit cut short. Their items keep their ids in a longer plan."""
-        self._gone: set[str] = set()
+        self.gone: set[str] = set()
         """Nodes that the new tree may not have at all."""
+        self._unsteered: set[str] = set()
         self._unfinished_calls: set[str] = set()
         """The steps of nested agents that left gaps. They go on too."""
         self._void_after: dict[str, float] = {}
@@ -132,17 +140,27 @@ class _Redo:
             elif not is_parent and (is_stale or _is_relisted(node, record)):
                 self.afresh.add(node.id)
 
+    def mark_unsteered(self, node_ids: set[str]) -> None:
+        self._unsteered = node_ids
+        for node_id in node_ids:
+            if node_id in self._last_rounds:
+                self._reopened[node_id] = self._last_rounds[node_id]
+            else:
+                self.afresh.add(node_id)
+
     def lists_to_do_again(self, but: str | None) -> list[str]:
-        afresh = self.afresh - self._gone - {but}
+        afresh = self.afresh - self.gone - {but}
         return [node_id for node_id in afresh if self._nodes[node_id].is_each]
 
     def worth_reusing(self, record: reuse.Record, change: Change) -> list[str]:
         """The nodes that lose their steps, yet may well be asked the same again: items, and in a refresh any leaf."""
         candidates = []
         for node in self._nodes.values():
-            if node.id == ROOT or not (node.id in self._gone or node.id in self.afresh):
+            if node.id == ROOT or not (node.id in self.gone or node.id in self.afresh):
                 continue
             if change.node_id and _is_related(node.id, change.node_id):
+                continue
+            if node.id in self._unsteered:
                 continue
             is_leaf = node.id not in self._last_rounds and not node.is_each and not _is_relisted(node, record)
             if self._nodes[node.parent].is_each or (is_leaf and change.changed_inputs is not None):
@@ -173,15 +191,15 @@ class _Redo:
 
         for node in self._nodes.values():  # Parents come before their children.
             is_from_later_round = node.round > self._reopened.get(node.parent, node.round)
-            if node.parent in self._gone or node.parent in self.afresh or is_from_later_round:
-                self._gone.add(node.id)
+            if node.parent in self.gone or node.parent in self.afresh or is_from_later_round:
+                self.gone.add(node.id)
 
     def keep(self, step: Step) -> Step | None:
         """The step as the new run starts with it, if it does."""
         node_id = step.node_id
         if step.role == "files":
             return step
-        if node_id in self._gone or step.role in ("answer", "reusable") or step.state in ("waiting", "void"):
+        if node_id in self.gone or step.role in ("answer", "reusable", STEER) or step.state in ("waiting", "void"):
             return None
         if step.role == "override":
             return _without_result(step) if node_id in self.afresh else step

@@ -10,8 +10,10 @@ from roma_engine.runtime.journal import dump
 from roma_engine.runtime.run import Place, Run
 from roma_engine.storage.records import Step
 from roma_engine.text.json_replies import read_data
+from roma_engine.text.strings import shorten
 from roma_engine.values.patches import View
 from roma_engine.values.spec import ROOT
+from roma_engine.values.steering import LONGEST_GOAL_SHOWN
 from roma_engine.values.tasks import Brief, Combine, Finding, Gap, Item, Override, Patch, Plan, Result, Task
 
 STARTS_AT_ONCE = 50  # A wide plan starts in batches, no faster than its calls are made.
@@ -88,6 +90,8 @@ class Node:
     """What a person said while this round's plan was being made."""
     blocked: Result | None = None
     """The failure that stands in for solving the node, because what it needs is not there."""
+    is_edited: bool = False
+    """A person who reviewed its result wrote another."""
 
     # In a run with a repository
     builds_on: list[Finding] = field(default_factory=list)
@@ -190,6 +194,8 @@ async def settle(node: Node, solve: Solve) -> Finding:
             provenance.reads = earlier.reads or None
         else:
             result = await solve(node)
+        if corrections := _corrections(node, asked, override):
+            result = result.model_copy(update={"corrections": corrections})
         step.inputs = dump(provenance)
         step.outcome = result.status
         return result
@@ -205,6 +211,19 @@ async def settle(node: Node, solve: Solve) -> Finding:
         node_id=task.id,
         follows=task.follows,
     )
+
+
+def _corrections(node: Node, asked: Task, override: Override | None) -> list[str]:
+    """What people said about this node and those below. Told nothing, a verifier would reject what they asked for."""
+    said = list(node.task.feedback[len(asked.feedback) :])
+    if node.task.goal != asked.goal:
+        said.append(f"Do this instead: {node.task.goal}")
+    if node.is_edited or (override and override.result is not None):
+        said.append("I wrote this part's result myself. Take it as right.")
+    corrections = [f'About "{shorten(asked.goal, LONGEST_GOAL_SHOWN)}": {words}' for words in said]
+    for finding in node.findings.values():
+        corrections += finding.result.corrections
+    return corrections
 
 
 def earlier_results(run: Run) -> dict[str, reuse.Earlier]:

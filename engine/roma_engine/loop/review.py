@@ -73,6 +73,7 @@ async def review(node: Node, judgement: Judgement) -> Judgement:
         edited.sources = result.sources
         edited.patches = result.patches
         result = edited
+        node.is_edited = True
     feedback = f"{result.feedback}\n{decision.feedback}".strip()
     return Judgement(result.model_copy(update={"feedback": feedback}))
 

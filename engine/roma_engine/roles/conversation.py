@@ -10,6 +10,7 @@ from roma_engine.citations.bibliography import Bibliography
 from roma_engine.citations.marks import lookalikes
 from roma_engine.errors import Failure
 from roma_engine.models.protocol import Call, Host, Reply, Request, Traits
+from roma_engine.roles import news
 from roma_engine.roles.references import READ, readers
 from roma_engine.roles.replies.reasoning import without_reasoning
 from roma_engine.roles.replies.text_calls import DOUBTFUL, Doubtful, read_calls, tool_names
@@ -116,6 +117,7 @@ class Conversation:
             previous = self._sent
             if previous is None and number > 1:
                 previous = await recorded_request(self._turn(number - 1), self.prompt.role, self.model)
+            await self._add_news()
             writer = RequestWriter(self.at, self.prompt, self._window(traits), step, is_last=is_last)
             written = await writer.write(previous)
             return written
@@ -129,6 +131,13 @@ class Conversation:
         turn = Turn(reply)
         self.prompt.turns.append(turn)
         return turn
+
+    async def _add_news(self) -> None:
+        prompt = self.prompt
+        may_write = prompt.role == "planner" or any(tool.effects == "outside" for tool in prompt.tools.values())
+        if may_write and not prompt.turns:
+            self.add(await news.already_done(self.at))
+        self.add(*(section for section in await news.guidance(self.at) if section not in prompt.sections))
 
     def _window(self, traits: Traits) -> Window:
         return Window(traits, is_host=isinstance(self.model, Host))

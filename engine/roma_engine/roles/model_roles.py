@@ -50,6 +50,7 @@ class ModelRoles:
         talk.add_first(Section("executors", await run.toolbox.catalogue(task.subtask.executors, task.goal)))
         _add_inventory(talk)
         talk.add_results(brief.findings.values())
+        _add_corrections(talk, brief)
         _add_last_attempt(talk, brief)
         if brief.combine == "concat":
             talk.add(Section("joining", instructions(run, "joining")))
@@ -100,6 +101,7 @@ class ModelRoles:
         talk = Conversation(at, "aggregator", prompts)
         await _add_exact_tools(talk)
         talk.add_results(await notes.condense(talk, list(brief.findings.values())))
+        _add_corrections(talk, brief)
         _add_last_attempt(talk, brief)
         return await _conclude(talk)
 
@@ -117,6 +119,7 @@ class ModelRoles:
         if brief.combine == "synthesize":  # Otherwise the answer holds the results word for word.
             talk.add_results(brief.findings.values())
         talk.add(Section("repository_changes", brief.changes))
+        _add_corrections(talk, brief)
         talk.add(Section("faults", brief.objection))
         reply = await talk.answer(partial(_read_flagged, "ok", '{"ok": true} or {"ok": false, "feedback": "..."}'))
         return Verdict(ok=_is_true(reply["ok"]), feedback=str(reply.get("feedback") or ""), by=talk.answered_by)
@@ -229,6 +232,11 @@ async def _read_plan(at: Place, brief: Brief, most: int, text: str) -> Plan:
     if faults:
         raise Unusable(f"The plan cannot be used. {plans.describe(faults)} Reply with the corrected plan.")
     return plan
+
+
+def _add_corrections(talk: Conversation, brief: Brief) -> None:
+    corrections = [line for finding in brief.findings.values() for line in finding.result.corrections]
+    talk.add(Section("feedback", "\n".join(corrections), "the user, on parts of this task"))
 
 
 def _add_last_attempt(talk: Conversation, brief: Brief) -> None:

@@ -121,6 +121,11 @@ class Run:
         return repository
 
     @property
+    def family(self) -> str:
+        """What a run and all its reruns have in common."""
+        return self.spec.family or self.id
+
+    @property
     def nodes_left(self) -> int:
         return self.limits.max_nodes - self.journal.nodes
 
@@ -182,6 +187,11 @@ class Place:
     @property
     def is_done(self) -> bool:
         return self.run.journal.done(self.id) is not None
+
+    @property
+    def may_redo(self) -> bool:
+        """Whether another node of this run may have tried the same before: in an earlier round, or a larger batch."""
+        return self.task.is_repair or not self.path.startswith("round1/") or "/batch-" in self.path
 
     def has_begun(self) -> bool:
         """Whether an earlier owner left a step here or anywhere below."""

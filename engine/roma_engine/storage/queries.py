@@ -10,7 +10,8 @@ from typing import Literal
 from roma_engine.errors import NotFound
 from roma_engine.storage.database import Database, Row
 from roma_engine.storage.records import ITEMS, RUN_COLUMNS, STEP_COLUMNS, USAGE, Lease, RunRecord, Step, digests, unpack
-from roma_engine.values.spec import Spec
+from roma_engine.values.spec import ROOT, Spec
+from roma_engine.values.steering import STEER, Steer
 from roma_engine.values.tasks import Usage
 
 NO_LIMIT = 2**62
@@ -152,6 +153,12 @@ class Queries:
 
     async def node_steps(self, run_id: str, node_id: str) -> list[Step]:
         return await self._steps(run_id, "node_id = ?", (node_id,))
+
+    async def steers(self, run_id: str) -> list[Steer]:
+        """In the order in which they were given."""
+        sql = "SELECT output FROM steps WHERE run_id = ? AND node_id = ? AND role = ?"
+        rows = await self.database.read(sql, (run_id, ROOT, STEER))
+        return sorted((Steer.model_validate_json(row[0]) for row in rows), key=lambda steer: steer.number)
 
     async def node_tool_calls(self, run_id: str, node_id: str) -> list[Step]:
         return await self._steps(run_id, "node_id = ? AND role = 'tool'", (node_id,), inputs=True)

@@ -14,6 +14,7 @@ from roma_engine.storage.identities import Identities
 from roma_engine.storage.queries import Queries
 from roma_engine.storage.records import Lease, RunRecord, Step
 from roma_engine.storage.writer import ADD_USAGE, Author, Fenced, StepWriter, put_steps
+from roma_engine.storage.writes import Writes
 from roma_engine.values.spec import Spec
 from roma_engine.values.tasks import Usage
 
@@ -22,7 +23,7 @@ LISTED_GOAL_CHARACTERS = 1000  # The spec has the whole goal.
 LONGEST_SETBACK_SECONDS = 7 * 86_400  # A run that started later than this from now was started on a wrong clock.
 _TICK_SECONDS = 1e-5
 _ENDED = "ended = CASE WHEN started > ? THEN started ELSE ? END"  # Never before the start, whatever the clock says.
-_RUN_TABLES = ("steps", "texts", *claims.TABLES)  # Those with many rows for each run.
+_RUN_TABLES = ("steps", "texts", "writes", *claims.TABLES)  # Those with many rows for each run.
 _IS_OPEN = "status IN ('running', 'interrupted')"
 
 
@@ -41,6 +42,7 @@ class Store(Queries):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self.writer = StepWriter(database)
+        self.writes = Writes(database, self.writer)
         self.identities = Identities(database)
         self.claims = claims.Claims(database)
         self._signals: WeakValueDictionary[str, Signal] = WeakValueDictionary()
@@ -122,6 +124,13 @@ class Store(Queries):
                 return
             for step in steps:
                 await _supply(transaction, run_id, step, answer_number=counted[0][0])
+
+    async def add_steps(self, run_id: str, steps: Sequence[Step]) -> bool:
+        """Store steps on a caller's behalf, whoever owns the run. A finished step stays. False if the run has ended."""
+        async with self._changing(run_id) as transaction:
+            sql = f"UPDATE runs SET token = token WHERE id = ? AND {_IS_OPEN} RETURNING token"
+            rows = await transaction.execute(sql, (run_id,))
+            return bool(rows) and await put_steps(transaction, Author(run_id, token=rows[0][0]), steps)
 
     async def reopen(self, run_id: str) -> None:
         """Let an interrupted or idle run that has no owner be claimed again."""

@@ -72,6 +72,7 @@ class Spec(BaseModel):
     doubts: list[str] = Field(
         default_factory=list, description="Calls of unknown outcome in the runs that this redoes."
     )
+    family: str = Field(default="", description="Of a rerun: the id of the first run that it stems from.")
     chain_depth: int = 0
     traceparent: str | None = None
 

@@ -156,6 +156,7 @@ class Result(BaseModel):
     verified: bool | None = None
     verified_by: str | None = None
     feedback: str = ""
+    corrections: list[str] = Field(default_factory=list, description="What people changed in it, for those above.")
     table: str = Field(default="", description="The name under which SQL finds `data`'s rows.")
     items: list[Item] | None = Field(default=None, description="For a for_each over this result.")
     listed_by_code: bool = Field(default=False, description="It is a list that no model made.")

@@ -13,6 +13,7 @@ from roma_engine.values.spec import Review
 from roma_engine.values.tasks import Combine
 
 LONGEST_GOAL = 200_000
+LONGEST_GUIDANCE = 20_000  # Every later request holds it.
 LONGEST_TEXT = 3_000_000
 
 
@@ -211,6 +212,13 @@ class Work(Arguments):
     limit: int = Field(default=1, ge=0, le=50, description="Requests to claim; 0 to leave.")
 
 
+class Steer(Arguments):
+    run_id: Id
+    feedback: Annotated[str, Field(max_length=LONGEST_GUIDANCE), AfterValidator(_not_blank)]
+    node_id: Id | None = Field(default=None, description="Only for this subtree.")
+    wait_seconds: float = Field(default=0, ge=0)
+
+
 class Cancel(Arguments):
     run_id: Id
 
@@ -224,6 +232,7 @@ class Rerun(Waiting):
     result: Text | None = Field(default=None, description="A corrected result, used in place of solving that node.")
     feedback: Text = Field(default="", description="Guidance for that node and those below it.")
     refresh: bool = Field(default=False, description="Read the files and lists again; redo only what changed.")
+    unsteered: bool = Field(default=False, description="Redo what finished before a steer reached it.")
     context: Text | None = Field(default=None, description="Replaces the context. Without node_id, all is redone.")
     max_cost_usd: float | None = Field(default=None, ge=0, description="Default: what the first run was given.")
     request_id: Id | None = Field(default=None, description="Repeating it returns the same run.")

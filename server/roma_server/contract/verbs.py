@@ -42,6 +42,11 @@ VERBS: dict[str, Verb] = {
         "Work on a run",
         "For a subagent: hand in answers, as with respond, and claim a run's next requests. Follow `next`.",
     ),
+    "steer": Verb(
+        arguments.Steer,
+        "Steer a live run",
+        "Pass on the user's guidance to a run that has not ended. Every request not yet made includes it.",
+    ),
     "get_trace": Verb(
         arguments.GetTrace,
         "Read a trace",

@@ -113,6 +113,8 @@ class RomaServer(MCPServer[Any]):
                 run_id = await runs.solve(caller, given)
             case arguments.Rerun():
                 run_id = await runs.rerun(caller, given)
+            case arguments.Steer():
+                run_id = await runs.steer(caller, given)
             case arguments.Respond():
                 run_id = await runs.respond(caller, given)
             case arguments.Approve():

@@ -141,6 +141,14 @@ async def work(run_id: RunId, request: Request, runs: Service, caller: CurrentCa
     return reply(await runs.work(caller, await read_body(request, arguments.Work, run_id=run_id)))
 
 
+@api.post("/{run_id}/steer", **_verb_docs(arguments.Steer))
+async def steer(run_id: RunId, request: Request, runs: Service, caller: CurrentCaller) -> Response:
+    """Add guidance to every request that the run, or one subtree, has not yet made."""
+    given = await read_body(request, arguments.Steer, run_id=run_id)
+    await runs.steer(caller, given)
+    return reply(await runs.wait(caller, run_id, given.wait_seconds))
+
+
 @api.post("/{run_id}/cancel", **_verb_docs(arguments.Cancel))
 async def cancel(run_id: RunId, request: Request, runs: Service, caller: CurrentCaller) -> Response:
     """Stop the run, and keep what is finished."""

@@ -48,7 +48,7 @@ async def create_rerun(
     inputs = _Inputs(spec, steps, settings, caller)
     await to_thread.run_sync(inputs.read_again if given.refresh else inputs.warn_if_changed)
 
-    change = Change(_node_to_redo(given, spec), inputs.changed if given.refresh else None)
+    change = Change(_node_to_redo(given, spec), inputs.changed if given.refresh else None, given.unsteered)
     if inputs.changed and change.node_id != ROOT:
         record = await to_thread.run_sync(Record, original.id, nodes, steps)
         inputs.warn_of_unread(record.unread(inputs.changed))
@@ -56,6 +56,7 @@ async def create_rerun(
     if given.node_id:
         kept = with_override(kept, given.node_id, override)
     spec.doubts = sorted({*spec.doubts, *doubts(steps)})
+    spec.family = spec.family or original.id
     _update_spec(spec, settings, caller, given)
 
     async with new_workspace(wiring) as workspace:
@@ -63,7 +64,9 @@ async def create_rerun(
             earlier = wiring.workspace(original.id)
             await repositories.share_with_rerun(spec.repository, settings, caller, earlier, workspace)
         kept = await inputs.fill(workspace, original.id, kept)
-        return await store_run(wiring, settings, caller, workspace, spec, kept, given.request_id)
+        run_id = await store_run(wiring, settings, caller, workspace, spec, kept, given.request_id)
+    await wiring.store.writes.inherit(run_id, original.id)
+    return run_id
 
 
 class _Inputs:
@@ -141,7 +144,7 @@ def _node_to_redo(given: arguments.Rerun, spec: Spec) -> str | None:
 def _check_without_node(original: RunRecord, given: arguments.Rerun, override: Override) -> None:
     if override != Override():
         raise RomaError('goal, result and feedback apply to one node. Give its node_id, or "0" for the root.')
-    if original.status == "completed" and not given.refresh and given.context is None:
+    if original.status == "completed" and not (given.refresh or given.unsteered) and given.context is None:
         raise RomaError(
             "That run has no gaps to redo. Give the node_id of what should be done again, or refresh to read its "
             "files again."

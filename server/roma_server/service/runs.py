@@ -24,7 +24,7 @@ from roma_server.contract import arguments, results
 from roma_server.contract.caller import Caller
 from roma_server.recipes.filling import expand
 from roma_server.runner import Runner
-from roma_server.service import answers, changes, fitting, state, traces
+from roma_server.service import answers, changes, fitting, state, steering, traces
 from roma_server.service.create import create_from_arguments
 from roma_server.service.delegation import work
 from roma_server.service.describe import describe
@@ -33,6 +33,7 @@ from roma_server.service.rerun import create_rerun
 from roma_server.wiring.services import Wiring
 
 PROGRESS_SECONDS = 0.5
+REQUESTS_WRITTEN_SECONDS = 1  # For the host's requests that were being written as guidance came.
 ABANDON_SECONDS = 10  # How long a cancellation tries to reach nested runs.
 _STORED_GOAL_LENGTH = 1000  # A RunRecord holds only the start of its goal.
 
@@ -100,6 +101,15 @@ class Runs:
             await self._answer(run, steps)
         call = work.WorkCall(self.store, self.runner, settings.load(), worker, given)
         return (await call.reply(steps)).as_json()
+
+    async def steer(self, caller: Caller, given: arguments.Steer) -> str:
+        """It resumes nothing. An interrupted run has the guidance when it goes on."""
+        run = await self.get(caller, given.run_id)
+        await steering.add(self.store, run, _scrubbed(given))
+        if await self.store.waiting_steps(run.id, "own_model", limit=1) and self.is_working(run):
+            await self.wait(caller, run.id, REQUESTS_WRITTEN_SECONDS)
+        await steering.amend_requests(self.store, run)
+        return run.id
 
     async def cancel(self, caller: Caller, given: arguments.Cancel) -> str:
         run = await self.get(caller, given.run_id)

@@ -17,6 +17,7 @@ from roma_server.config import settings
 from roma_server.contract import results
 from roma_server.contract.results import Json
 from roma_server.runner import Runner
+from roma_server.service import steering
 from roma_server.service.hosting import advice
 
 MOST_PENDING = 100  # No more than this could fit in one result.
@@ -125,6 +126,7 @@ async def _warnings(store: Store, run: RunRecord) -> list[str]:
     """Finding the nodes' warnings takes a pass over all steps, so it waits until the run has ended."""
     opening = await store.step(run.id, ROOT, OPENING_WARNINGS)
     warnings = Notice.model_validate_json(opening.output).text.splitlines() if opening else []
+    warnings += filter(None, map(steering.warning, await store.steers(run.id)))
     if run.final:
         if run.usage.unpriced_calls:
             warnings.append(_UNPRICED)

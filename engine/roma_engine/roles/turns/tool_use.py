@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from roma_engine.calls.consent import Outcome
+from roma_engine.calls.repeats import Repeats
 from roma_engine.calls.tool import use_tool
 from roma_engine.errors import Failure
 from roma_engine.models.protocol import Call
@@ -71,4 +72,7 @@ async def _ask_consent_ahead(place: Place, call: Call, tool: Tool | None) -> Non
             return
     except Exception:  # A server's schema may be nonsense in any way. The call will ask in its turn.
         return
-    await (place / "consent").ask(Approval(kind="tool", goal=place.task.goal, tool=call.name, arguments=call.arguments))
+    request = Approval(kind="tool", goal=place.task.goal, tool=call.name, arguments=call.arguments)
+    consent = place / "consent"
+    if consent.is_known or not await Repeats(place, request).earlier():  # A repeat has a question of its own.
+        await consent.ask(request)

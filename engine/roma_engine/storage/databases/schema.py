@@ -16,6 +16,7 @@ import anyio
 
 from roma_engine.errors import StoreError
 from roma_engine.storage.database import Transaction
+from roma_engine.storage.writes import list_format_1_calls
 
 APPLICATION_ID = 0x524F4D41  # "ROMA". It marks our SQLite files, and names our advisory lock in PostgreSQL.
 ABANDONED_SECONDS = 15  # Longer than any lease, so one that is not renewed in this time has no living owner.
@@ -76,9 +77,15 @@ _FORMAT_2 = (
     """CREATE TABLE host_claims (
         run_id TEXT NOT NULL, node_id TEXT NOT NULL, path TEXT NOT NULL, role TEXT NOT NULL, worker TEXT NOT NULL,
         biased BIGINT NOT NULL, PRIMARY KEY (run_id, node_id, path))""",
+    """CREATE TABLE writes (
+        run_id TEXT NOT NULL, made_in TEXT NOT NULL, node_id TEXT NOT NULL, path TEXT NOT NULL, family TEXT NOT NULL,
+        call_key TEXT NOT NULL, call TEXT NOT NULL, output TEXT NOT NULL,
+        PRIMARY KEY (run_id, made_in, node_id, path))""",
+    "CREATE INDEX writes_by_call ON writes (family, call_key)",
+    "CREATE INDEX writes_by_node ON writes (family, node_id, path, made_in)",
 )
 
-MIGRATIONS: Sequence[Migration] = (Migration(1, _FORMAT_1), Migration(2, _FORMAT_2))
+MIGRATIONS: Sequence[Migration] = (Migration(1, _FORMAT_1), Migration(2, _FORMAT_2, list_format_1_calls))
 
 
 class Upgradable(Protocol):

@@ -45,9 +45,9 @@ def _parameters(as_json: str | None, pairs: list[str]) -> dict[str, Any]:
 
 
 def _run_verb(
-    verb: Callable[[Runs], Awaitable[str]], as_json: bool, wait: float | None, expected: str = "completed"
+    verb: Callable[[Runs], Awaitable[str]], as_json: bool, wait: float | None, expected: str | None = "completed"
 ) -> None:
-    """Call the verb, wait for its run, print the result and exit. The `expected` status exits with 0."""
+    """Call the verb, wait for its run, print the result and exit. The `expected` status, or any, exits with 0."""
     seconds = math.inf if wait is None else wait
     if math.isnan(seconds) or seconds < 0:
         raise typer.BadParameter("--wait-seconds must be 0 or more.")
@@ -62,7 +62,7 @@ def _run_verb(
         say_json(state)
     else:
         show(state)
-    raise typer.Exit(0 if state["status"] == expected else exit_code(state["status"]))
+    raise typer.Exit(0 if expected in (None, state["status"]) else exit_code(state["status"]))
 
 
 async def _wait(runs: Runs, run_id: str, seconds: float) -> None:
@@ -219,6 +219,7 @@ def rerun(
     result: Annotated[str | None, typer.Option(help="A corrected result for the node, or @FILE.")] = None,
     feedback: Feedback = "",
     refresh: Annotated[bool, typer.Option("--refresh", help="Read the files again, and redo what changed.")] = False,
+    unsteered: Annotated[bool, typer.Option("--unsteered", help="Redo what finished before a steer.")] = False,
     context: Annotated[str | None, typer.Option(help="Replaces the context. Or @FILE.")] = None,
     max_cost_usd: Annotated[float | None, typer.Option(help="Default: what the first run was given.")] = None,
     request_id: Annotated[str | None, typer.Option(help="Repeating it gives the same run.")] = None,
@@ -235,10 +236,26 @@ def rerun(
         result=_text(result),
         feedback=feedback,
         refresh=refresh,
+        unsteered=unsteered,
         context=_text(context),
         max_cost_usd=max_cost_usd,
     )
     _run_verb(lambda runs: runs.rerun(OPERATOR, given), as_json, wait_seconds)
+
+
+@commands.command(rich_help_panel=PANEL)
+def steer(
+    run_id: RunId,
+    text: Annotated[str | None, typer.Argument(metavar="[FEEDBACK]", help="The guidance, or @FILE.")] = None,
+    feedback: Annotated[str | None, typer.Option(help="The same, as an option.")] = None,
+    node_id: Annotated[str | None, typer.Option("--node-id", "--node", help="Only for this subtree.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add guidance to every request that a live run has not yet made, whichever process works on it."""
+    if text and feedback:
+        raise typer.BadParameter("Give the guidance once: as the argument, or as --feedback.")
+    given = parse_arguments(arguments.Steer, run_id=run_id, feedback=_text(text or feedback), node_id=node_id)
+    _run_verb(lambda runs: runs.steer(OPERATOR, given), as_json, wait=0, expected=None)
 
 
 @commands.command(rich_help_panel=PANEL)
