@@ -81,6 +81,7 @@ async def test_the_tool_list_is_small_and_plain(home):
         "get_trace",
         "respond",
         "work",
+        "steer",
         "cancel",
         "rerun",
         "describe",

@@ -273,3 +273,9 @@ async def test_no_endless_chain_starts(tmp_path, monkeypatch, words, own_home, d
 async def test_importing_the_package_leaves_the_sdk_unloaded():
     code = "import json, sys, roma_toolkits.mcp_client; print(json.dumps(list(sys.modules)))"
     assert "mcp" not in json.loads((await anyio.run_process([sys.executable, "-c", code])).stdout)
+
+
+async def test_the_operator_can_say_that_a_tool_only_reads(tmp_path):
+    async with loaded(tmp_path, legacy(), include=["append"], read_only=["app*"]) as server:
+        [tool] = await server.tools()
+    assert (tool.effects, tool.needs_approval) == ("none", False)

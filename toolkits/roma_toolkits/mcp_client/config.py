@@ -51,6 +51,7 @@ class Policy(Strict):
     """The `[servers.NAME]` table of roma.toml."""
 
     approval: Literal["writes", "never", "always"] = "writes"
+    read_only: list[str] = Field(default_factory=list)
     include: list[str] = Field(default_factory=lambda: ["*"])
     exclude: list[str] = Field(default_factory=list)
     timeout_seconds: float = Field(default=300, gt=0)
@@ -58,7 +59,7 @@ class Policy(Strict):
     max_concurrency: int = Field(default=64, ge=1)
 
 
-_POLICY_KEYS = [key for key in Policy.model_fields if key != "approval"]
+_POLICY_KEYS = [key for key in Policy.model_fields if key not in ("approval", "read_only")]
 """Those that an entry of mcp.json may set too. Only roma.toml says what needs approval."""
 
 

@@ -50,7 +50,7 @@ class Server(Toolkit):
             self.dropped = {
                 name: self.entry.redact(reason)
                 for name, reason in link.listing.dropped.items()
-                if not _is_excluded(name, self.entry.policy)
+                if not _matches(name, self.entry.policy.exclude)
             }
         return self._tools
 
@@ -168,9 +168,8 @@ class Server(Toolkit):
                 continue
             starts_run = is_roma and tool.name in nested_run.STARTERS
             call = partial(self._run_nested if starts_run else self._call, tool)
-            tools.append(
-                Tool(tool.name, tool.description, tool.parameters, call, "none" if tool.read_only else "outside")
-            )
+            only_reads = tool.read_only or _matches(tool.name, self.entry.policy.read_only)
+            tools.append(Tool(tool.name, tool.description, tool.parameters, call, "none" if only_reads else "outside"))
         return tools
 
     def _resource_tools(self, taken: set[str]) -> Iterator[Tool]:
@@ -179,12 +178,11 @@ class Server(Toolkit):
 
 
 def _is_allowed(tool: Tool, policy: Policy) -> bool:
-    included = any(fnmatchcase(tool.name, pattern) for pattern in policy.include)
-    return included and not _is_excluded(tool.name, policy)
+    return _matches(tool.name, policy.include) and not _matches(tool.name, policy.exclude)
 
 
-def _is_excluded(name: str, policy: Policy) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in policy.exclude)
+def _matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _needs_approval(tool: Tool, policy: Policy) -> bool:
