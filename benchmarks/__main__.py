@@ -4,7 +4,7 @@ import sys
 
 import anyio
 
-from benchmarks import citations, delegation, host_mode, reading, reliability, waiting, weight
+from benchmarks import citations, delegation, host_mode, items, reading, reliability, waiting, weight
 
 ALL = {
     benchmark.__name__: benchmark
@@ -14,6 +14,7 @@ ALL = {
         *(weight.engine, weight.ten_thousand, weight.start_up, weight.history, weight.soak),
         *(reliability.crashes, reliability.verification),
         *(delegation.host_context, delegation.work_call),
+        *(items.contracts, items.long_document, items.refresh, items.rows),
         citations.hostile_text,
         *(reading.long_pdf, reading.many_files),
         host_mode.respond,

@@ -37,14 +37,18 @@ def scripted():
             process.terminate()
 
 
+def model_settings(model):
+    default = f'[models.default]\napi_base = "{model.url}/v1"\napi_key = "none"\n'
+    return default + "".join(f'[models.{role}]\nmodel = "openai/{role}"\n' for role in ROLES)
+
+
 @contextmanager
 def fresh_home(model=None, slots=16, plain='verify = "off"'):
     """A ROMA_HOME with the journal on, no toolkits, and room for large trees. It is this process's ROMA_HOME too."""
     limits = f"max_concurrency = {slots}\nmax_nodes = 20000\nmax_subtasks = 1000\nmax_tokens = 1_000_000_000"
     text = f"{plain}\ntoolkits = []\n[limits]\n{limits}\n"
     if model:
-        text += f'[models.default]\napi_base = "{model.url}/v1"\napi_key = "none"\n'
-        text += "".join(f'[models.{role}]\nmodel = "openai/{role}"\n' for role in ROLES)
+        text += model_settings(model)
     with tempfile.TemporaryDirectory() as folder:
         (Path(folder) / "roma.toml").write_text(text)
         os.environ["ROMA_HOME"] = folder

@@ -16,7 +16,9 @@ from aiohttp import web
 script, log, accepted = {"plans": {}}, [], deque()
 
 
-def reply_to(role, task):
+def reply_to(role, task, prompt):
+    if item_ids := re.findall(r'<item id="(\w+)">', prompt):
+        return json.dumps(dict.fromkeys(item_ids, "card"))
     if role == "atomizer":
         return json.dumps({"atomic": task not in script["plans"]})
     if role == "planner":
@@ -35,7 +37,8 @@ def is_in_outage(now):
 
 async def complete(request):
     body, now = await request.json(), time.monotonic()
-    task = body["messages"][1]["content"].partition("<task>")[2].partition("</task>")[0]
+    prompt = body["messages"][1]["content"]
+    task = prompt.partition("<task>")[2].partition("</task>")[0]
     while accepted and accepted[0] <= now - 1:
         accepted.popleft()
     refused = len(accepted) >= script.get("per_second", float("inf"))
@@ -50,7 +53,7 @@ async def complete(request):
     accepted.append(now)
     if delay := re.search(r"@(\d+)$", task):
         await asyncio.sleep(int(delay[1]) / 1000)
-    choice = {"index": 0, "message": {"role": "assistant", "content": reply_to(body["model"], task)}}
+    choice = {"index": 0, "message": {"role": "assistant", "content": reply_to(body["model"], task, prompt)}}
     usage = {"prompt_tokens": characters // 4, "completion_tokens": 50, "total_tokens": characters // 4 + 50}
     return web.json_response(
         {"id": "x", "model": body["model"], "choices": [choice | {"finish_reason": "stop"}], "usage": usage}
