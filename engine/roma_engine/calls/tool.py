@@ -8,6 +8,8 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+import anyio
+
 from roma_engine.calls.consent import Outcome, ask_to_repeat, doubtful_calls, refusal
 from roma_engine.calls.repeats import Repeats
 from roma_engine.calls.tool_context import RunAccess
@@ -25,6 +27,7 @@ from roma_engine.tools.protocol import Tool, ToolResult
 from roma_engine.values.tasks import Approval, Source
 
 PREVIEW_CHARACTERS = 8000  # The most of one result that a prompt holds.
+LARGE_RESULT_CHARACTERS = 200_000  # Masking a longer one on the event loop would hold up other runs.
 log = logging.getLogger(__name__)
 
 
@@ -172,9 +175,11 @@ class _ToolCall:
                 result = await self._call_guarded(context)
         finally:
             free_slot()
-        if is_too_deep(result.data):
-            result.data = None  # It could not be read back. The text holds the same.
-        outcome = Outcome.model_validate(scrub(result.model_dump(), run.secrets))
+        if len(result.text) > LARGE_RESULT_CHARACTERS:
+            with anyio.CancelScope(shield=True):  # The call has been made, so its result must not be lost.
+                outcome = await anyio.to_thread.run_sync(_as_outcome, result, run.secrets)
+        else:
+            outcome = _as_outcome(result, run.secrets)
         for source in outcome.sources:
             source.node_id = at.task.id
         return outcome
@@ -202,6 +207,12 @@ class _ToolCall:
             return result
         plain_name = re.sub(r"[^a-z0-9]+", "_", self._name.lower())
         return await tabulate(result, f"{plain_name[:40]}_{self._key[:6]}", context)
+
+
+def _as_outcome(result: ToolResult, secrets: list[str]) -> Outcome:
+    if is_too_deep(result.data):
+        result.data = None  # It could not be read back. The text holds the same.
+    return Outcome.model_validate(scrub(result.model_dump(), secrets))
 
 
 class _Context(RunAccess):

@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
+import anyio
 from mcp import types
 
 from roma_engine import Source, ToolContext, ToolResult
@@ -18,6 +19,7 @@ from roma_engine.support.json_values import scalars, unescape
 MAX_ADDRESSES = 20  # A page's every link is not evidence, and would drown the sources that are.
 MAX_MATCHES = 10 * MAX_ADDRESSES  # How far to look for that many different ones.
 MAX_VALUES_COMPARED = 50
+SMALL_CHARACTERS = 100_000  # A longer text is searched in a thread, so that other runs go on.
 MAX_DEPTH = 100  # Data that nests deeper cannot be stored as a value, and is passed on as text only.
 
 # Parentheses belong to an address only in pairs, as in Wikipedia's.
@@ -54,6 +56,15 @@ async def convert(
             encoded = item.blob if isinstance(item, types.BlobResourceContents) else item.data
             parts.append(await _save(server, encoded, item.mime_type or "application/octet-stream", context, result))
     result.text = "\n".join(parts)
+    if data is None and len(result.text) < SMALL_CHARACTERS:
+        _add_data_and_sources(result, data, parts, has_files)
+    else:
+        with anyio.CancelScope(shield=True):  # The call has been made, so its result must not be lost.
+            await anyio.to_thread.run_sync(_add_data_and_sources, result, data, parts, has_files)
+    return result
+
+
+def _add_data_and_sources(result: ToolResult, data: Any, parts: list[str], has_files: bool) -> None:
     result.data = _as_json(result.text) if data is None else data
     if data is not None and not has_files:
         is_repeated = bool(parts) and _repeats(result.text, data)
@@ -61,8 +72,7 @@ async def convert(
             result.text = "\n".join([*parts, json.dumps(data, ensure_ascii=False)])
     if is_too_deep(result.data):
         result.data = None
-    result.sources = [] if is_error else _sources(result.sources, result.text)
-    return result
+    result.sources = [] if result.is_error else _sources(result.sources, result.text)
 
 
 def is_too_deep(data: Any) -> bool:
