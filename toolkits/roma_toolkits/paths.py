@@ -103,7 +103,7 @@ class AllowedPath:
             raise ToolError(f"{self.name} cannot be read: {error.strerror}.") from None
 
     def document(self, as_written: bool = False) -> Document:
-        """Secrets are masked here, while the text is whole. `as_written` keeps the markup of an HTML page."""
+        """Secrets are masked here, while the text is whole. `as_written` keeps the markup of HTML and notebooks."""
         document = _cached_read(self.content(), self.name, "", as_written)
         return document._replace(title=self.mask(document.title), text=self.mask(document.text))
 

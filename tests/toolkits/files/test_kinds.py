@@ -7,6 +7,8 @@ import pytest
 from roma_engine import ToolError, ToolkitConfig
 from roma_toolkits.data import toolkit as data
 from roma_toolkits.files import documents
+from tests.harness import inside
+from tests.items import each, listing, reading, table_of, write_contracts
 from tests.toolkits.pdf import pdf
 from tests.toolkits.samples import epub, mail, ods, open_document, powerpoint, saved, strict_xlsx, word, xlsx, zipped
 
@@ -163,3 +165,19 @@ async def test_what_is_not_read_is_named_with_the_reason(use, other, context):
     for text in ((await use("search", pattern="text")).text, found):
         assert all(name in text for name in (*files, "post.eml/plan.dwg"))
     assert "not indexed (1): tool.py" in found
+
+
+async def test_a_row_says_how_much_of_its_file_was_read(home):
+    folder = write_contracts(home, 1)
+    (folder / "c2.eml").write_bytes(mail("Vendor: V2\nAmount: 2", {"terms.dwg": BINARY}))
+    (folder / "c3.docx").write_bytes(saved(word("Vendor: V3"))[:500])
+    async with inside(reading()) as host:
+        result = await host.solve(goal="Extract", subtasks=[listing(folder), each()])
+    assert [row["status"] for row in table_of(result)] == ["completed", "partial", "failed"]
+    assert result["status"] == "partial"
+    assert any("c2.eml/terms.dwg" in gap["reason"] for gap in result["gaps"])
+
+
+async def test_a_notebook_s_numbered_lines_are_those_of_the_file(use, context):
+    await context.write("a.ipynb", json.dumps({"cells": [{"source": "Hello"}]}, indent=1).encode())
+    assert (await use("read", path="a.ipynb", start_line=4, end_line=4)).text.startswith('4:    "source": "Hello"')

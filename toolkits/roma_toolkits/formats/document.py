@@ -34,7 +34,7 @@ class Document(NamedTuple):
     """The line on which each of its own pages starts, from 1."""
     unread: tuple[Unread, ...] = ()
     is_reduced: bool = False
-    """The file is HTML, and `text` lacks its markup, so its lines are not those of the file."""
+    """The file is HTML or a notebook, and `text` lacks its markup, so its lines are not those of the file."""
     is_illegible: bool = False
     """No page of it has any text."""
 

@@ -46,7 +46,7 @@ def extract(content: bytes, name: str = "", media_type: str = "") -> Document:
 
 
 def read_document(content: bytes, name: str, media_type: str = "", as_written: bool = False) -> Document:
-    """As `extract`, but a scan is a document with unread pages. `as_written` keeps the markup of HTML."""
+    """As `extract`, but a scan is a document with unread pages. `as_written` keeps the markup of HTML and notebooks."""
     label = name or "The content"
     suffix = os.path.splitext(name)[1].lower()
     with parsing(label):
@@ -87,7 +87,7 @@ def _read_text(content: bytes, label: str, suffix: str, media_type: str, as_writ
         text = decode(content, charset[1] if charset else "")
     except ToolError:
         raise _binary(label, suffix) from None
-    if suffix == ".ipynb" and text.lstrip().startswith("{"):
+    if suffix == ".ipynb" and not as_written and text.lstrip().startswith("{"):
         return read_notebook(text)
     if not as_written and _is_markup(text, suffix, media_type.partition(";")[0].strip().lower()):
         return read_html(text, label, is_web_page=bool(media_type))

@@ -25,7 +25,8 @@ def read_notebook(text: str) -> Document:
             source = f"```{language}\n{source}\n```"
         blocks.append(f"[Cell {number}]\n{source}")
         blocks += [f"[Output]\n{_output(output)}" for output in cell.get("outputs", [])]
-    return Document(storable(str(metadata.get("title", ""))), storable("\n\n".join(blocks)))
+    title = storable(str(metadata.get("title", "")))
+    return Document(title, storable("\n\n".join(blocks)), is_reduced=True)
 
 
 def _output(output: dict[str, Any]) -> str:
