@@ -168,3 +168,9 @@ async def test_japanese_gets_its_bold_its_links_and_its_language(report):
 
     await report("document", path="r.docx", markdown=JAPANESE)
     assert 'w:eastAsia="ja-JP"' in docx.Document(report.folder / "r.docx").styles["Normal"].element.xml
+
+
+async def test_a_row_with_too_many_cells_loses_none(report):
+    await report("document", path="r.html", markdown="> | a | b |\r\n> |---|---|\r\n> | x | y | z |\r\n> | p \\| q | |")
+    cells = html.parse(report.folder / "r.html").xpath("//td")
+    assert [cell.text_content() for cell in cells] == ["x", "y | z", "p | q", ""]

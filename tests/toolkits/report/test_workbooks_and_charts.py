@@ -109,3 +109,9 @@ async def test_a_spec_may_come_as_json_text_and_make_its_own_fields(report):
     spec = """{"transform": [{"calculate": "datum.revenue * 2", "as": "twice"}], "mark": "line", "encoding":
         {"x": {"field": "day", "type": "temporal"}, "y": {"field": "twice", "type": "quantitative"}}}"""
     assert "160,000" in await labels(report, "FROM sales", spec)
+
+
+async def test_fields_without_a_type_take_their_columns(report):
+    spec = {"mark": "bar", "encoding": {"x": {"field": "year"}, "y": {"field": "total"}}}
+    shown = await labels(report, "FROM (VALUES (2024, 1234), (2025, 4321)) AS t(year, total)", spec)
+    assert {"2024", "2025", "4,000"} <= set(shown)

@@ -50,6 +50,7 @@ _THEME = {
     "header": _LABELS,
     "scale": {"bandPaddingInner": 0.25},
 }
+_MOST_LABELS = 30
 _LEVEL_LABEL_CHARACTERS = 64  # How many fit side by side under a chart of the default width.
 
 Spec = dict[str, Any]
@@ -116,6 +117,7 @@ def _with_rows(spec: Spec, table: Rows, *, is_ordered: bool) -> Spec:
             if part.get(side) == "container":  # There is none.
                 del part[side]
         if isinstance(part.get("encoding"), dict):
+            _set_types(part["encoding"], columns)
             _set_defaults(part["encoding"], columns, is_ordered=is_ordered)
     for part in _objects(spec):
         field = part.get("field")
@@ -131,6 +133,27 @@ def _with_rows(spec: Spec, table: Rows, *, is_ordered: bool) -> Spec:
         cells = zip(table.columns, row, strict=True)
         records.append({name: _json_value(value, is_time=name in times) for name, value in cells})
     return spec | {"data": {"values": records}}
+
+
+def _set_types(encoding: Spec, columns: dict[str, list[Any]]) -> None:
+    """Vega-Lite takes a field with no type for names, which makes nonsense of amounts and dates."""
+    has_amount = any(_is_amount(channel) for channel in encoding.values())
+    for name in ("theta", "y", "x", "size"):
+        channel = encoding.get(name)
+        if not isinstance(channel, dict) or channel.keys() & {"type", "aggregate", "bin", "timeUnit"}:
+            continue
+        kinds = {type(value) for value in columns.get(str(channel.get("field")), ()) if value is not None}
+        if kinds and kinds <= {date, datetime}:
+            channel["type"] = "temporal"
+        elif kinds and kinds <= {int, float, Decimal}:
+            # Whole numbers along which amounts are drawn, such as years, are labels if they are few.
+            is_label = kinds == {int} and has_amount and len(set(columns[channel["field"]])) <= _MOST_LABELS
+            channel["type"] = "ordinal" if is_label else "quantitative"
+            has_amount = True
+
+
+def _is_amount(channel: Any) -> bool:
+    return isinstance(channel, dict) and (channel.get("type") == "quantitative" or "aggregate" in channel)
 
 
 def _set_defaults(encoding: Spec, columns: dict[str, list[Any]], *, is_ordered: bool) -> None:

@@ -4,6 +4,7 @@ import re
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 from mdit_py_plugins.footnote import footnote_plugin
 
@@ -13,6 +14,8 @@ from roma_toolkits.report.languages import EAST_ASIAN
 MAX_NESTING = 24  # A list inside a list is two levels.
 
 _FIRST_OF_TWO_MARKS = re.compile(r"\[(\d{1,3})\](?=\[\d{1,3}\])")
+_LINE_END = re.compile(r"\r\n?")
+_BAR_BETWEEN_CELLS = re.compile(r"(?<!\\)\|(?![\s|]*$)")
 _BOLD = re.compile(r"\*\*(?!\s)((?:[^*\n]|\*[^*\n]+\*){1,1000})(?<![\s\\])\*\*")
 _EAST_ASIAN = re.compile(f"[{EAST_ASIAN}]")
 
@@ -28,10 +31,33 @@ def parse(text: str) -> SyntaxTreeNode:
     parser.use(footnote_plugin, inline=False, move_to_end=False, always_match_refs=True)
     parser.inline.ruler.before("link", "marks", _adjacent_marks)
     parser.inline.ruler.before("emphasis", "unspaced_bold", _unspaced_bold)
-    tokens = parser.parse(text.removeprefix("\ufeff"))
+    text = _LINE_END.sub("\n", text.removeprefix("\ufeff"))
+    tokens = parser.parse(text)
+    mended = _keep_extra_cells(text, tokens)
+    if mended != text:
+        tokens = parser.parse(mended)
     if any(token.level > MAX_NESTING for token in tokens):  # Past its own limit, the parser drops text.
         raise ToolError(f"Lists and quotations are nested over {MAX_NESTING // 2} deep. Flatten them.")
     return SyntaxTreeNode(tokens)
+
+
+def _keep_extra_cells(text: str, tokens: list[Token]) -> str:
+    """Markdown drops the cells that a row has beyond its header's. With their bars escaped, they join the last."""
+    lines = text.split("\n")
+    columns = 0
+    for token in tokens:
+        if token.type == "table_open":
+            columns = 0
+        elif token.type == "th_open":
+            columns += 1
+        elif token.type == "tr_open" and token.map and columns:
+            line = lines[token.map[0]]
+            row = line.lstrip("> \t").removeprefix("|")
+            cells = _BAR_BETWEEN_CELLS.split(row)
+            if len(cells) > columns:
+                last = "\\|".join(cells[columns - 1 :])
+                lines[token.map[0]] = line.removesuffix(row) + "|".join([*cells[: columns - 1], last])
+    return "\n".join(lines)
 
 
 def _unspaced_bold(state: StateInline, silent: bool) -> bool:

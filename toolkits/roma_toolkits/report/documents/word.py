@@ -10,6 +10,7 @@ from docx.enum.text import WD_ALIGN_PARAGRAPH
 from docx.opc.constants import RELATIONSHIP_TYPE
 from docx.oxml.ns import qn
 from docx.shared import Pt
+from docx.text.paragraph import Paragraph
 
 from roma_toolkits.report.documents import blocks
 from roma_toolkits.report.documents.blocks import MARGIN_POINTS, PAPER_POINTS, Block, Document, Span
@@ -48,6 +49,9 @@ class _Writer:
         self.file: Any = docx.Document()
         width, height = PAPER_POINTS[paper]
         self.body = _Frame(self.file, width - 2 * MARGIN_POINTS)
+        self._body_end = self.file.element.body.sectPr
+        self._links: dict[str, str] = {}
+        """Each address, with the id of its relationship."""
         set_styles(self.file)
         if language:
             set_language(self.file, language)
@@ -96,7 +100,12 @@ class _Writer:
             paragraph._p.append(element("bookmarkEnd", id=number))
 
     def _add_paragraph(self, spans: Sequence[Span], frame: _Frame) -> Any:
-        paragraph = frame.container.add_paragraph()
+        if frame.container is self.file:  # python-docx would search the whole body for its end, each time.
+            paragraph = Paragraph(element("p"), self.file)
+            self._body_end.addprevious(paragraph._p)
+        else:
+            paragraph = frame.container.add_paragraph()
+        self._last_paragraph = paragraph
         paragraph._p.style = frame.style  # By id. Setting it by name searches every style, each time.
         if frame.indent:
             paragraph.paragraph_format.left_indent = Pt(frame.indent)
@@ -120,11 +129,18 @@ class _Writer:
         elif span.link:
             run._r.style = "Hyperlink"
             link = element("hyperlink")
-            link.set(qn("r:id"), self.file.part.relate_to(span.link, RELATIONSHIP_TYPE.HYPERLINK, is_external=True))
+            link.set(qn("r:id"), self._link_id(span.link))
         else:
             return
         link.append(run._r)
         paragraph._p.append(link)
+
+    def _link_id(self, address: str) -> str:
+        if address not in self._links:
+            link_id = f"link{len(self._links)}"
+            self.file.part.rels.add_relationship(RELATIONSHIP_TYPE.HYPERLINK, address, link_id, is_external=True)
+            self._links[address] = link_id
+        return self._links[address]
 
     def _add_list(self, listing: blocks.Listing, frame: _Frame) -> None:
         depth = min(frame.list_depth, _DEEPEST_LIST)
@@ -140,7 +156,7 @@ class _Writer:
             _number(paragraph, numbering, depth)
             self.add_blocks(rest, inner)
         if not frame.list_depth:
-            self.file.paragraphs[-1].paragraph_format.space_after = Pt(8)
+            self._last_paragraph.paragraph_format.space_after = Pt(8)
 
     def _add_table(self, source: blocks.Table, frame: _Frame) -> None:
         layout = lay_out_table(source, frame.width - frame.indent)

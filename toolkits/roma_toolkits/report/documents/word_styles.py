@@ -118,4 +118,7 @@ def add_numbering(file: Any, start: int | None, depth: int, indent: float) -> in
         f'<w:pPr><w:ind w:left="{indent * _TWIPS:g}" w:hanging="{INDENT * _TWIPS}"/></w:pPr></w:lvl></w:abstractNum>'
     )
     numbering.insert(0, parse_xml(definition))
-    return int(numbering.add_num(definition_id).numId)
+    instance = element("num", numId=definition_id)
+    instance.append(element("abstractNumId", val=definition_id))
+    numbering.append(instance)
+    return definition_id
