@@ -9,6 +9,7 @@ from roma_toolkits.report.documents.blocks import Block, Document, Span
 from roma_toolkits.report.output import ACCENT, LINK, MUTED, RULE, TINT, Output, Paper
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_SHORT_LINE = 20  # Characters. Beside a column of prose, a browser would break even a date.
 _TAGS = {"code": "code", "bold": "strong", "italic": "em", "strike": "s"}
 _STYLE = f"""
 body {{ max-width: 46rem; margin: 3rem auto; padding: 0 1.25rem; color: #1B1F24; background: white;
@@ -88,8 +89,15 @@ def _block(block: Block) -> str:
 
 def _row(tag: str, cells: list[list[Block]], columns: list[blocks.Column]) -> str:
     pairs = zip(cells, columns, strict=True)
-    inside = "".join(f'<{tag} style="text-align: {column.alignment}">{_blocks(cell)}</{tag}>' for cell, column in pairs)
+    inside = "".join(f'<{tag} style="{_cell_style(column)}">{_blocks(cell)}</{tag}>' for cell, column in pairs)
     return f"<tr>{inside}</tr>"
+
+
+def _cell_style(column: blocks.Column) -> str:
+    style = f"text-align: {column.alignment}"
+    if column.longest_line <= _SHORT_LINE:
+        style += "; white-space: nowrap"
+    return style
 
 
 def _spans(spans: Sequence[Span]) -> str:

@@ -101,7 +101,7 @@ class _Writer:
 
     def _add_paragraph(self, spans: Sequence[Span], frame: _Frame) -> Any:
         if frame.container is self.file:  # python-docx would search the whole body for its end, each time.
-            paragraph = Paragraph(element("p"), self.file)
+            paragraph: Any = Paragraph(element("p"), self.file)
             self._body_end.addprevious(paragraph._p)
         else:
             paragraph = frame.container.add_paragraph()
