@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 import anyio
 
-from roma_engine.errors import DiskFull, NotFound, StoreError, first_cause
+from roma_engine.errors import DiskFull, Interruption, NotFound, StoreError, first_cause
 from roma_engine.loop.solve import solve_root
 from roma_engine.runtime.run import Run, Services, Sharing
 from roma_engine.storage.leases import RENEW_SECONDS
@@ -42,6 +42,19 @@ Linger = Callable[[Run], Awaitable[bool]]
 """Waits while a run has nothing to do and no lease. True if it is to go on from memory."""
 
 
+@dataclass(frozen=True)
+class Terms:
+    """What an owner does beside working. By default it lets go of a run as soon as that only waits."""
+
+    patience_seconds: float = 0
+    """How long it keeps the lease of a run that waits, so that any process's answer is left to it."""
+    linger: Linger | None = None
+    """After that, keeps the run in memory with no lease, so that an answer need not replay the whole tree. The run
+    goes on from there only if no other process has claimed it since."""
+    hands_over_if_detached: bool = False
+    if_cancelled: Ending = UNFINISHED
+
+
 @asynccontextmanager
 async def open_run(
     services: Services, record: RunRecord, spec: Spec, steps: list[Step], sharing: Sharing | None = None
@@ -58,19 +71,17 @@ async def open_run(
         yield run
 
 
-async def own(run: Run, *, linger: Linger | None = None) -> Ending:
-    """Work on a claimed run. However this ends, the lease is free afterwards; a StoreError is passed on.
-
-    With `linger`, a run that only waits stays in memory, so that an answer need not replay the whole tree. It holds
-    no lease meanwhile, and goes on only if no other process has claimed it since.
-    """
-    ending = UNFINISHED
-    lease = _Lease(run, linger)
+async def own(run: Run, terms: Terms | None = None) -> Ending:
+    """Work on a claimed run. However this ends, the lease is free afterwards; a StoreError is passed on."""
+    terms = terms or Terms()
+    ending = terms.if_cancelled
+    lease = _Lease(run, terms)
     try:
         ending = await attend(run, partial(_solve_and_save, run), lease)
     except Exception as caught:  # The last resort: a bug interrupts the run, and loses nothing.
         error = first_cause(caught)
         if isinstance(error, StoreError):
+            ending = UNFINISHED
             raise error from None
         if not isinstance(error, Fenced | NotFound):
             message = scrub(f"{type(error).__name__}: {error}", run.secrets)
@@ -78,9 +89,8 @@ async def own(run: Run, *, linger: Linger | None = None) -> Ending:
             message = f"An internal error stopped the run; please report it. {message}"
             ending = Ending("interrupted", ("internal", message))
     finally:
-        if lease.is_held:
-            with anyio.move_on_after(RELEASE_SECONDS, shield=True), suppress(Fenced):
-                await run.store.release(run.record, run.clock.seconds, ending.status, ending.error)
+        with anyio.move_on_after(RELEASE_SECONDS, shield=True), suppress(Fenced):
+            await lease.release(ending)
     return ending
 
 
@@ -131,10 +141,13 @@ class _Lease:
 
     node_id = None
 
-    def __init__(self, run: Run, linger: Linger | None) -> None:
-        self.is_held = True
+    def __init__(self, run: Run, terms: Terms) -> None:
         self._run = run
-        self._linger = linger
+        self._terms = terms
+        self._is_held = True
+        self._only_waits = False
+        """The store has been told so, and no call is in flight."""
+        self._idle_since = 0.0
         self._renewed = anyio.current_time()
 
     @property
@@ -162,6 +175,9 @@ class _Lease:
 
     async def look(self, current: RunRecord) -> Ending | None:
         run = self._run
+        self._only_waits = False
+        if current.detached and self._terms.hands_over_if_detached and not run.journal.must_keep_owner:
+            run.journal.halt(Interruption("draining", "The run goes on in a process of its own."))
         if not run.activity.idle:
             if current.idle:
                 with self._halting_if_full():
@@ -169,12 +185,30 @@ class _Lease:
             return None
         if halt := run.journal.halted:
             return UNFINISHED if halt.code == "draining" else Ending("interrupted", (halt.code, str(halt)))
-        if current.idle:
+        return await self._wait(current)
+
+    async def release(self, ending: Ending) -> None:
+        run = self._run
+        if not self._is_held:
+            return
+        # A run that only waits goes on waiting. Its branches have been cancelled, but their questions stand.
+        goes_on_waiting = self._only_waits and ending is self._terms.if_cancelled
+        if goes_on_waiting and await run.store.mark_idle(run.record, run.clock.seconds, awaited=None, keep_lease=False):
+            return
+        await run.store.release(run.record, run.clock.seconds, ending.status, ending.error)
+
+    async def _wait(self, current: RunRecord) -> Ending | None:
+        if not current.idle:
+            self._idle_since = anyio.current_time()
+        has_call_in_flight = self._run.journal.must_keep_owner
+        is_patient = anyio.current_time() - self._idle_since < self._terms.patience_seconds
+        if has_call_in_flight or is_patient:
+            is_marked = current.idle or await self._mark_idle(keep_lease=True)
+            self._only_waits = is_marked and not has_call_in_flight
             return None
-        keep = run.journal.must_keep_owner
-        if not await self._mark_idle(keep_lease=keep) or keep:
+        if not await self._mark_idle(keep_lease=False):
             return None
-        self.is_held = False
+        self._is_held = False
         return None if await self._linger_and_reclaim() else WAITING
 
     async def _mark_idle(self, *, keep_lease: bool) -> bool:
@@ -190,10 +224,10 @@ class _Lease:
 
     async def _linger_and_reclaim(self) -> bool:
         run = self._run
-        if self._linger and await self._linger(run):
+        if self._terms.linger and await self._terms.linger(run):
             self._renewed = anyio.current_time()
-            self.is_held = await run.store.reclaim(run.record)
-        return self.is_held
+            self._is_held = await run.store.reclaim(run.record)
+        return self._is_held
 
 
 async def _solve_and_save(run: Run) -> Ending:

@@ -8,6 +8,7 @@ import anyio
 from roma_engine import Model, Toolkit
 from roma_engine.errors import first_cause
 from roma_server.config import settings
+from roma_server.detach import DetachingRunner
 from roma_server.runner import LocalRunner, Runner
 from roma_server.service.runs import Runs
 from roma_server.telemetry.setup import exporting
@@ -44,5 +45,5 @@ async def _open_runner(current: settings.Settings, wiring: Wiring) -> AsyncItera
         yield await open_cluster_runner(current, wiring.store)
         return
     async with anyio.create_task_group() as tasks:
-        yield LocalRunner(wiring, tasks)
+        yield DetachingRunner(LocalRunner(wiring, tasks), wiring.store, tasks)
         tasks.cancel_scope.cancel()

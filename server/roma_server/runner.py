@@ -8,7 +8,7 @@ from anyio.abc import TaskGroup
 
 from roma_engine import RomaError
 from roma_engine.errors import NotFound, first_cause
-from roma_engine.owner import WAITING, Ending, open_run, own
+from roma_engine.owner import WAITING, Ending, Terms, open_run, own
 from roma_engine.runtime.run import Run
 from roma_engine.storage.leases import CONTEND_SECONDS, Contender
 from roma_engine.storage.records import RunRecord
@@ -35,6 +35,9 @@ class Runner(Protocol):
     async def resume(self, run_id: str) -> None:
         """Have the run worked on in the background until it settles, whatever becomes of the caller."""
 
+    async def detach(self, run_id: str) -> None:
+        """See that the work on the run, from now on, does not stop with this process. It is yet to be resumed."""
+
 
 def is_attended_elsewhere(store: Store, run: RunRecord) -> bool:
     """What the database says. After an outage of it, owners need time to renew their leases."""
@@ -42,16 +45,29 @@ def is_attended_elsewhere(store: Store, run: RunRecord) -> bool:
     return run.owned or run.queued or (just_back and not run.settled)
 
 
-class LocalRunner:
-    """Works on runs in this process."""
+async def work_on(wiring: Wiring, claimed: RunRecord, terms: Terms) -> Ending:
+    """Own a claimed run, with the settings as they are now."""
+    store = wiring.store
+    spec = await store.spec(claimed.id)
+    try:
+        services = wiring.services(settings.load(), spec)
+    except RomaError as error:
+        ending = Ending("interrupted", ("settings", str(error)))
+        await store.release(claimed, claimed.seconds, ending.status, ending.error)
+        return ending
+    async with open_run(services, claimed, spec, await store.steps(claimed.id)) as run:
+        return await own(run, terms)
 
-    works_here = True
+
+class LocalRunner:
+    """Works on runs in this process. It lets go of one that has been detached."""
 
     def __init__(self, wiring: Wiring, tasks: TaskGroup) -> None:
         self.faults: dict[str, str] = {}
         self._wiring = wiring
         self._store = wiring.store
         self._tasks = tasks
+        self._terms = Terms(linger=self._linger, hands_over_if_detached=True)
         self._attended: set[str] = set()
         self._asked_again: set[str] = set()
         """The runs that were resumed again since their state was last read."""
@@ -89,6 +105,8 @@ class LocalRunner:
             signal = self._store.signal(run_id)
             self._asked_again.discard(run_id)
             run = await self._store.run(run_id)
+            if run.detached:
+                return
             if run.settled:
                 if run_id in self._asked_again:
                     continue  # An answer came while the state was being read.
@@ -96,18 +114,8 @@ class LocalRunner:
             claimed = await contender.claim()
             if not claimed:
                 await signal.wait(CONTEND_SECONDS)
-            elif await self._work(claimed) is WAITING and run_id not in self._asked_again:
+            elif await work_on(self._wiring, claimed, self._terms) is WAITING and run_id not in self._asked_again:
                 return  # If it has been answered, that was through another process, which sees to it.
-
-    async def _work(self, claimed: RunRecord) -> Ending | None:
-        spec = await self._store.spec(claimed.id)
-        try:
-            services = self._wiring.services(settings.load(), spec)
-        except RomaError as error:
-            await self._store.release(claimed, claimed.seconds, "interrupted", ("settings", str(error)))
-            return None
-        async with open_run(services, claimed, spec, await self._store.steps(claimed.id)) as run:
-            return await own(run, linger=self._linger)
 
     async def _linger(self, run: Run) -> bool:
         """Wait for a caller of this process to give the run something to do. False if it is to be put down."""

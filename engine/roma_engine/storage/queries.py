@@ -224,6 +224,11 @@ class Queries:
             return await self._steps(run_id, where, (after,))
         return await self._steps(run_id, f"{where} AND node_id = ?", (after, node_id))
 
+    async def latest_decision(self, run_id: str) -> Step | None:
+        """The approval that was decided last."""
+        decided = await self._steps(run_id, "answer > 0 AND role = 'approval'")
+        return max(decided, key=lambda step: step.answer, default=None)
+
     async def has_decision(self, run_id: str, decision: str) -> bool:
         """Whether an approval has been given this very output."""
         return bool(await self._steps(run_id, "answer > 0 AND role = 'approval' AND output = ?", (decision,), limit=1))

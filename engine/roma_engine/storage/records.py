@@ -18,7 +18,7 @@ _NO_USAGE = (0,) * len(USAGE)
 
 RUN_COLUMNS = (
     "id", "caller", "goal", "status", "error_code", "error_message", "started", "ended", "seconds", "token", "idle",
-    "queued", "answers", "nodes", "done", *USAGE,
+    "queued", "detached", "answers", "nodes", "done", *USAGE,
 )  # fmt: skip
 STEP_COLUMNS = (
     "node_id", "path", "role", "state", "outcome", "model", "started", "ended", "nodes", "answer", *USAGE,
@@ -52,6 +52,8 @@ class RunRecord:
     """Some process holds a lease that has not lapsed."""
     queued: bool = False
     """A cluster's queue holds the run, so a worker will own it."""
+    detached: bool = False
+    """It is worked on in a process of its own."""
     fence: str = "token = ?"
     """The SQL condition, given `token`, under which this record's holder may write steps."""
 
@@ -69,7 +71,7 @@ class RunRecord:
         """Read a row that holds RUN_COLUMNS and, last, whether the lease is held."""
         values = dict(zip(RUN_COLUMNS, row, strict=False))
         usage = Usage(**{name: values.pop(name) for name in USAGE})
-        for flag in ("idle", "queued"):
+        for flag in ("idle", "queued", "detached"):
             values[flag] = bool(values[flag])
         return cls(**values, usage=usage, owned=bool(row[-1]))
 

@@ -141,6 +141,12 @@ class Store(Queries):
                 (run_id,),
             )
 
+    async def detach(self, run_id: str) -> bool:
+        """Mark a run for a process of its own. False if it was marked already."""
+        async with self._changing(run_id) as transaction:
+            sql = "UPDATE runs SET detached = 1 WHERE id = ? AND detached = 0 RETURNING id"
+            return bool(await transaction.execute(sql, (run_id,)))
+
     async def cancel(self, run_id: str) -> bool:
         """Fence the owner off and void what is pending. False if the run had already ended."""
         now = time.time()

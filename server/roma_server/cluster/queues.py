@@ -55,6 +55,9 @@ class ClusterRunner:
     def is_attended(self, run: RunRecord) -> bool:
         return is_attended_elsewhere(self._store, run)
 
+    async def detach(self, run_id: str) -> None:
+        """Nothing to do: the workers go on without this process."""
+
     async def resume(self, run_id: str) -> None:
         database = self._store.database
         if await tables.queue_run(database, run_id) and not await tables.has_live_worker(database):

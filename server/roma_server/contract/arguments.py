@@ -151,6 +151,7 @@ class Plan(Waiting):
         default=None, description="JSON Schema of the answer, which then comes as data."
     )
     delegate: bool = Field(default=False, description="For big jobs: your subagents answer the requests, with work.")
+    detach: bool = Field(default=False, description="Go on after this server has ended. Also with run_id.")
     request_id: Id | None = Field(
         default=None, description="Any unique text. Repeating it returns the same run, not a second."
     )

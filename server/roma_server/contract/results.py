@@ -84,6 +84,14 @@ class PendingRequest(Pending):
     prompt: str
 
 
+class Standing(Output):
+    """What holds in place of a decision that came too late."""
+
+    id: str | None = Field(description="The approval. Null if the run has had none.")
+    decision: Literal["approve", "revise", "reject"] | None = Field(description="Null if nobody decided it.")
+    message: str
+
+
 class Result(Output):
     run_id: str
     status: Status
@@ -102,6 +110,7 @@ class Result(Output):
     progress: Progress
     usage: Usage
     warnings: list[str]
+    not_applied: list[Standing] = Field(default=[], description="Only from an approve whose decision was dropped.")
 
 
 class Work(Output):

@@ -124,7 +124,9 @@ class RomaServer(MCPServer[Any]):
                 if not confirmed:
                     unchanged = await runs.wait(caller, given.run_id, 0)
                     return tool_result({**unchanged, "next": confirm.UNCONFIRMED})
-                run_id = await runs.approve(caller, given)
+                run_id = given.run_id.strip()
+                if dropped := await runs.approve(caller, given):
+                    return tool_result(await runs.wait(caller, run_id, given.wait_seconds, dropped=dropped))
             case _:
                 return tool_result(await runs.describe(caller))
 

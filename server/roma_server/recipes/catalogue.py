@@ -18,7 +18,7 @@ SHIPPED = Path(__file__).with_name("shipped")
 JSON_FIELDS = ("arguments", "output_schema")
 """These may be written as JSON text, since TOML has no null."""
 
-_OF_ONE_CALL = {"recipe", "parameters", "run_id", "request_id", "wait_seconds"}
+_OF_ONE_CALL = {"recipe", "parameters", "run_id", "request_id", "wait_seconds", "detach"}
 
 
 class _Header(Strict):

@@ -123,8 +123,8 @@ async def follow(run_id: RunId, runs: Service, caller: CurrentCaller) -> Respons
 async def approve(run_id: RunId, request: Request, runs: Service, caller: CurrentCaller) -> Response:
     """Approve, revise or reject pending approvals."""
     given = await read_body(request, arguments.Approve, run_id=run_id)
-    await runs.approve(caller, given)
-    return reply(await runs.wait(caller, run_id, given.wait_seconds))
+    dropped = await runs.approve(caller, given)
+    return reply(await runs.wait(caller, run_id, given.wait_seconds, dropped=dropped))
 
 
 @api.post("/{run_id}/respond", **_verb_docs(arguments.Respond))

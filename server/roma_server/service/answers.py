@@ -34,9 +34,7 @@ _KINDS_THAT_TAKE = {"subtasks": ("plan",), "result": ("result", "question")}
 
 async def decide(wiring: Wiring, settings: Settings, run: RunRecord, given: arguments.Approve) -> list[Step]:
     """The approvals that the call answers, each with its decision as its output. Nothing is stored."""
-    decision = Decision(
-        decision=given.decision, subtasks=given.subtasks or None, result=given.result, feedback=given.feedback
-    )
+    decision = decision_of(given)
     output = dump(decision)
     if given.approval_ids:
         steps = await pending(wiring.store, run, given.approval_ids, approvals=True)
@@ -55,6 +53,12 @@ async def decide(wiring: Wiring, settings: Settings, run: RunRecord, given: argu
             await check_plan(decision.subtasks, services, spec, most=room, existing=approval.existing or ())
         step.output = output
     return steps
+
+
+def decision_of(given: arguments.Approve) -> Decision:
+    return Decision(
+        decision=given.decision, subtasks=given.subtasks or None, result=given.result, feedback=given.feedback
+    )
 
 
 async def _lone_approval(store: Store, run: RunRecord, decision: str) -> list[Step]:

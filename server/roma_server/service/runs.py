@@ -22,6 +22,7 @@ from roma_engine.values.spec import ROOT
 from roma_server.config import settings
 from roma_server.contract import arguments, results
 from roma_server.contract.caller import Caller
+from roma_server.detach import refuse_in_host_mode
 from roma_server.recipes.filling import expand
 from roma_server.runner import Runner
 from roma_server.service import answers, changes, fitting, state, steering, traces
@@ -30,6 +31,7 @@ from roma_server.service.delegation import work
 from roma_server.service.describe import describe
 from roma_server.service.hosting.prompts import asks_for_whole
 from roma_server.service.rerun import create_rerun
+from roma_server.service.standing import Dropped, find_dropped
 from roma_server.wiring.services import Wiring
 
 PROGRESS_SECONDS = 0.5
@@ -43,7 +45,7 @@ Given = TypeVar("Given", bound=arguments.Arguments)
 
 
 class Runs:
-    """The verbs that change a run return its id. `wait` and `state` then give its result.
+    """The verbs that change a run, but for `approve`, return its id. `wait` and `state` then give its result.
 
     A method that takes a RunRecord does not check who asks: `get` did.
     """
@@ -60,6 +62,8 @@ class Runs:
         if given.run_id:
             run = await self.get(caller, given.run_id)
             _check_only_resumes(given, run)
+            if given.detach and not run.final:
+                await self._detach(run.id)
             await self.store.claims.turn_on(run.id, HostMode(delegated=given.delegate))
             return await self._resume(run)
         if not (given.goal or given.recipe):
@@ -67,9 +71,13 @@ class Runs:
         run_id = await self.store.requested(caller.name, given.request_id)
         if not run_id:
             given = expand(given, caller)
+            if given.detach:
+                refuse_in_host_mode(settings.load(), given.profile)
             earlier = await self.get(caller, given.from_run) if given.from_run else None
             run_id = await create_from_arguments(self.wiring, settings.load(), caller, _scrubbed(given), earlier)
         await self.store.claims.turn_on(run_id, HostMode(delegated=given.delegate))
+        if given.detach:
+            await self._detach(run_id)
         return await self._resume(await self.store.run(run_id))
 
     async def rerun(self, caller: Caller, given: arguments.Rerun) -> str:
@@ -78,12 +86,18 @@ class Runs:
         if not run_id:
             run_id = await create_rerun(self.wiring, settings.load(), caller, _scrubbed(given), original)
         await self.store.claims.turn_on(run_id, await self.store.claims.mode(original.id))
+        if original.detached:
+            await self.runner.detach(run_id)
         return await self._resume(await self.store.run(run_id))
 
-    async def approve(self, caller: Caller, given: arguments.Approve) -> str:
+    async def approve(self, caller: Caller, given: arguments.Approve) -> Dropped | None:
+        """Store a decision. If another stands in its place, pass what this returns on to `wait`."""
         run = await self.get(caller, given.run_id)
-        steps = await answers.decide(self.wiring, settings.load(), run, _scrubbed(given))
-        return await self._answer(run, steps)
+        given = _scrubbed(given)
+        steps = await answers.decide(self.wiring, settings.load(), run, given)
+        await self._answer(run, steps)
+        meant = given.approval_ids or [step.id for step in steps]
+        return await find_dropped(self.store, run, answers.decision_of(given), meant)
 
     async def respond(self, caller: Caller, given: arguments.Respond) -> str:
         run = await self.get(caller, given.run_id)
@@ -154,19 +168,21 @@ class Runs:
         """The run's id, status, progress and usage."""
         return (await state.summary(self.store, self.runner, run)).as_json()
 
-    async def state(self, run: RunRecord) -> State:
+    async def state(self, run: RunRecord, dropped: Dropped | None = None) -> State:
         """The result as it stands, with nothing cut."""
         workspace = self.wiring.workspace(run.id)
-        return (await state.whole_result(self.store, self.runner, workspace, run)).as_json()
+        whole = (await state.whole_result(self.store, self.runner, workspace, run)).as_json()
+        return dropped.added_to(whole) if dropped else whole
 
-    async def result(self, run: RunRecord, caller: Caller | None = None) -> State:
+    async def result(self, run: RunRecord, caller: Caller | None = None, dropped: Dropped | None = None) -> State:
         """The result as it stands, cut to a size that the caller accepts."""
         reader = fitting.HOST if caller and caller.is_host else fitting.PROGRAM
         workspace = self.wiring.workspace(run.id)
         whole = await state.whole_result(self.store, self.runner, workspace, run, reader.most_requests)
         if len(whole.requests) > 1 and (await self.store.claims.mode(run.id)).whole_prompts:
             reader = replace(reader, sees_all_prompts=False)
-        return fitting.fitted(whole.as_json(), reader)
+        told = dropped.added_to(whole.as_json()) if dropped else whole.as_json()
+        return fitting.fitted(told, reader)
 
     async def tree(self, run: RunRecord) -> dict[str, Node]:
         """Every node by id, each before its children."""
@@ -224,7 +240,15 @@ class Runs:
 
     # Following runs
 
-    async def wait(self, caller: Caller, run_id: str, seconds: float, progress: Progress | None = None) -> State:
+    async def wait(
+        self,
+        caller: Caller,
+        run_id: str,
+        seconds: float,
+        progress: Progress | None = None,
+        *,
+        dropped: Dropped | None = None,
+    ) -> State:
         """The result, once the run has ended or needs its caller, or when the time is up."""
         deadline = anyio.current_time() + seconds
         while True:
@@ -234,7 +258,7 @@ class Runs:
                 await progress(run)
             seconds_left = deadline - anyio.current_time()
             if run.settled or run.id in self.runner.faults or seconds_left <= 0:
-                return await self.result(run, caller)
+                return await self.result(run, caller, dropped)
             await signal.wait(min(seconds_left, PROGRESS_SECONDS))
 
     async def changes(self, caller: Caller, run_id: str) -> AsyncIterator[RunRecord]:
@@ -266,6 +290,10 @@ class Runs:
                 await self.store.answer(run.id, steps)
             await self._resume(await self.store.run(run.id))
         return run.id
+
+    async def _detach(self, run_id: str) -> None:
+        refuse_in_host_mode(settings.load(), (await self.store.spec(run_id)).profile)
+        await self.runner.detach(run_id)
 
     async def _resume(self, run: RunRecord) -> str:
         if run.final:
@@ -306,7 +334,7 @@ def _scrubbed(given: Given) -> Given:
 
 def _check_only_resumes(given: arguments.Plan, run: RunRecord) -> None:
     """Refuse the arguments that an existing run would ignore."""
-    harmless = {"run_id", "wait_seconds", "request_id", "delegate"}
+    harmless = {"run_id", "wait_seconds", "request_id", "delegate", "detach"}
     if given.goal and given.goal[:_STORED_GOAL_LENGTH] == run.goal:
         harmless.add("goal")  # Models tend to repeat the goal along with the id.
     extra = sorted(name for name in given.model_fields_set - harmless if getattr(given, name))

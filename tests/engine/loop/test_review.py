@@ -22,7 +22,7 @@ async def test_plan_stops_with_an_estimate_and_executes_nothing(home):
         assert (pending["status"], approval["kind"], approval["node_id"]) == ("needs_approval", "plan", "0")
         assert [subtask["goal"] for subtask in approval["subtasks"]] == ["a", "b"]
         done = await host.approve(run_id=pending["run_id"], approval_ids=[approval["id"]], feedback="in French")
-        again = await host.approve(run_id=pending["run_id"], approval_ids=[approval["id"]], decision="reject")
+        again = await host.approve(run_id=pending["run_id"], approval_ids=[approval["id"]], feedback="in French")
     assert again == done
     assert done["usage"]["model_calls"] == 1 + approval["estimate"]["model_calls"]
     assert all("in French" in call.text for call in host.calls[1:])

@@ -70,6 +70,7 @@ _FORMAT_1 = (
 )
 
 _FORMAT_2 = (
+    "ALTER TABLE runs ADD COLUMN detached BIGINT NOT NULL DEFAULT 0",
     "CREATE TABLE host_modes (run_id TEXT PRIMARY KEY, delegated BIGINT NOT NULL, whole_prompts BIGINT NOT NULL)",
     """CREATE TABLE host_workers (
         run_id TEXT NOT NULL, id TEXT NOT NULL, seen DOUBLE PRECISION NOT NULL, calls BIGINT NOT NULL DEFAULT 0,

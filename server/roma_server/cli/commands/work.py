@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from roma_server.cli.commands.common import OPERATOR, AsJson, RunId, exit_code, parse_arguments, with_runs
+from roma_server.cli.commands.common import EXIT_CODES, OPERATOR, AsJson, RunId, exit_code, parse_arguments, with_runs
 from roma_server.config.settings import read_text
 from roma_server.contract import arguments
 from roma_server.service.runs import Runs
@@ -48,30 +48,43 @@ def _run_verb(
     verb: Callable[[Runs], Awaitable[str]], as_json: bool, wait: float | None, expected: str | None = "completed"
 ) -> None:
     """Call the verb, wait for its run, print the result and exit. The `expected` status, or any, exits with 0."""
-    seconds = math.inf if wait is None else wait
-    if math.isnan(seconds) or seconds < 0:
-        raise typer.BadParameter("--wait-seconds must be 0 or more.")
+    seconds = _seconds(wait)
 
     async def action(runs: Runs) -> dict[str, Any]:
         run_id = await verb(runs)
         await _wait(runs, run_id, seconds)
         return await runs.state(await runs.get(OPERATOR, run_id))
 
-    state = with_runs(action)
+    _finish(with_runs(action), as_json, expected)
+
+
+def _seconds(wait: float | None) -> float:
+    seconds = math.inf if wait is None else wait
+    if math.isnan(seconds) or seconds < 0:
+        raise typer.BadParameter("--wait-seconds must be 0 or more.")
+    return seconds
+
+
+def _finish(state: dict[str, Any], as_json: bool, expected: str | None) -> None:
     if as_json:
         say_json(state)
     else:
         show(state)
+    if state.get("not_applied"):
+        raise typer.Exit(EXIT_CODES["failed"])
     raise typer.Exit(0 if expected in (None, state["status"]) else exit_code(state["status"]))
 
 
 async def _wait(runs: Runs, run_id: str, seconds: float) -> None:
     """Draw the run's tree while it works. After Ctrl+C, say what becomes of the run."""
+    run = await runs.get(OPERATOR, run_id)
     try:
         with live_tree(runs.store) as draw:
             await runs.wait(OPERATOR, run_id, seconds, draw)
     except BaseException:
-        if runs.runner.works_here:
+        if run.detached:
+            say(f"The run goes on. To stop it: roma-mcp cancel {run_id}", aside=True)
+        elif runs.runner.works_here:
             say(f"Stopped. To resume: roma-mcp solve --run-id {run_id}", aside=True)
         else:
             say(f"The workers go on. To stop them: roma-mcp cancel {run_id}", aside=True)
@@ -104,6 +117,7 @@ def solve(
     delegate: Annotated[bool, typer.Option("--delegate", help="Keep the run's requests for `work`.")] = False,
     request_id: Annotated[str | None, typer.Option(help="Repeating it gives the same run.")] = None,
     run_id: Annotated[str | None, typer.Option(help="Resume this run.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Go on in a process of its own.")] = False,
     wait_seconds: Wait = None,
     as_json: AsJson = False,
 ) -> None:
@@ -131,8 +145,12 @@ def solve(
         delegate=delegate,
         request_id=request_id,
         run_id=run_id,
+        detach=detach,
     )
     expected = "needs_approval" if planning else "completed"
+    if detach and not planning and wait_seconds is None:
+        wait_seconds = 0
+        expected = "running"
     _run_verb(lambda runs: runs.solve(OPERATOR, given), as_json, wait_seconds, expected)
 
 
@@ -158,7 +176,14 @@ def approve(
         feedback=feedback,
     )
     expected = "cancelled" if decision == "reject" else "completed"
-    _run_verb(lambda runs: runs.approve(OPERATOR, given), as_json, wait_seconds, expected)
+    seconds = _seconds(wait_seconds)
+
+    async def action(runs: Runs) -> dict[str, Any]:
+        dropped = await runs.approve(OPERATOR, given)
+        await _wait(runs, run_id.strip(), seconds)
+        return await runs.state(await runs.get(OPERATOR, run_id), dropped)
+
+    _finish(with_runs(action), as_json, expected)
 
 
 @commands.command(rich_help_panel=PANEL)

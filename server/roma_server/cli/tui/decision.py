@@ -14,7 +14,6 @@ from roma_engine.errors import explain
 from roma_server.cli.tui import labels
 from roma_server.contract.arguments import Approve
 from roma_server.contract.caller import Caller
-from roma_server.service import answers
 from roma_server.service.runs import Runs
 from roma_server.terminal import describe_approval
 
@@ -58,11 +57,9 @@ class DecisionDialog(ModalScreen[None]):
 
     async def _decide(self, decision: str, text: str) -> None:
         ids = [self._approval["id"]]
-        run = await self._runs.get(Caller(), self._run_id)
-        if not await answers.pending(self._runs.store, run, ids, approvals=True):
-            raise RomaError("This was decided elsewhere, or the run has ended. Nothing was changed.")
         field = "result" if self._is_question and decision == "approve" else "feedback"
         if field == "result" and not text.strip():
             raise RomaError("Type the answer first.")
         given = {"run_id": self._run_id, "approval_ids": ids, "decision": decision, field: text}
-        await self._runs.approve(Caller(), Approve.model_validate(given))
+        if dropped := await self._runs.approve(Caller(), Approve.model_validate(given)):
+            raise RomaError(f"This was decided elsewhere, or the run has ended. {dropped.standing[0].message}")

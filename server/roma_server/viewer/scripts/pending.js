@@ -44,6 +44,7 @@ export function approvalCard(approval, runId, { select, refresh }) {
       feedback: feedback.value,
       ...edits,
     });
+    if (result.not_applied) throw new Error(`Your decision was not applied. ${result.not_applied[0].message}`);
     if (result.approvals.some((other) => other.id === id))
       throw new Error("This was not confirmed in the host's dialog, so it still waits.");
     await refresh();
