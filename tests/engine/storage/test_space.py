@@ -1,14 +1,18 @@
 """A full disk, and what deleting leaves behind."""
 
+import errno
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 from types import SimpleNamespace
 
 import anyio
 import pytest
+from typer.testing import CliRunner
 
-from roma_engine.storage.databases import erase
+from roma_engine.storage.databases import erase, sqlite
+from roma_server.cli.commands import keep
 from roma_server.contract.caller import Caller
 from tests.harness import inside
 
@@ -111,3 +115,20 @@ async def test_a_run_can_be_deleted_a_few_rows_at_a_time(home):
         await store.database.space.delete_gradually(["steps", "texts"], gone["run_id"])
         assert await store.steps(gone["run_id"]) == []
         assert await store.steps(kept["run_id"], inputs=True)
+
+
+def test_runs_are_deleted_from_the_first_format_where_there_is_no_room_to_upgrade_it(home, monkeypatch):
+    async def no_room(source, path):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(sqlite, "write_snapshot", no_room)
+    shutil.copytree(Path(__file__).parents[2] / "fixtures" / "format-1", home, dirs_exist_ok=True)
+    stored = sqlite.stored_runs(home / "roma.db")
+    waiting = [run_id for run_id, ended in stored.items() if not ended]
+
+    assert CliRunner().invoke(keep.commands, ["delete", waiting[0], "mistyped"]).exit_code == 1
+    assert CliRunner().invoke(keep.commands, ["delete", waiting[0]]).exit_code == 0
+    assert CliRunner().invoke(keep.commands, ["prune", "--older-than", "0s"]).exit_code == 0
+    assert sorted(sqlite.stored_runs(home / "roma.db")) == sorted(waiting[1:])
+    assert b"result of finished" not in (home / "roma.db").read_bytes()
+    assert list((home / "runs").iterdir()) == []

@@ -34,6 +34,24 @@ def delete_gradually(path: Path, tables: Sequence[str], run_id: str) -> None:
                 _empty_log(connection)
 
 
+def stored_runs(path: Path) -> dict[str, float | None]:
+    with _connect(path) as connection:
+        return dict(connection.execute("SELECT id, ended FROM runs"))
+
+
+def delete_runs(path: Path, run_ids: Sequence[str]) -> None:
+    """Delete runs from a file of any format, without upgrading it."""
+    with _connect(path) as connection:
+        found = connection.execute(
+            "SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c"
+            " WHERE t.type = 'table' AND c.name = 'run_id'"
+        )
+        tables = [table for (table,) in found]
+        for run_id in run_ids:
+            delete_gradually(path, tables, run_id)
+            connection.execute("DELETE FROM runs WHERE id = ?", (run_id,))
+
+
 def erase(path: Path, *, is_in_use: bool) -> list[str]:
     """Give the free pages back to the disk, and leave nothing of what was deleted. Returns what fell short."""
     with _connect(path) as connection:
@@ -56,26 +74,12 @@ def erase_from_backups(path: Path, run_ids: Sequence[str]) -> list[str]:
     shortfalls = []
     for backup in path.parent.glob(f"{path.name}.format-*.bak"):
         try:
-            _erase_from_backup(backup, run_ids)
+            if held := [run_id for run_id in stored_runs(backup) if run_id in run_ids]:
+                delete_runs(backup, held)
+                shortfalls += erase(backup, is_in_use=False)
         except sqlite3.Error as error:
             shortfalls.append(f"The backup {backup} may still hold the deleted text ({error}). Remove it if need be.")
     return shortfalls
-
-
-def _erase_from_backup(backup: Path, run_ids: Sequence[str]) -> None:
-    rows = [(run_id,) for run_id in run_ids]
-    with _connect(backup) as connection:
-        tables = connection.execute(
-            "SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c"
-            " WHERE t.type = 'table' AND c.name = 'run_id'"
-        ).fetchall()
-        connection.execute("BEGIN")
-        connection.executemany("DELETE FROM runs WHERE id = ?", rows)
-        for (table,) in tables:
-            connection.executemany(f"DELETE FROM {table} WHERE run_id = ?", rows)
-        connection.execute("COMMIT")
-        if connection.total_changes:
-            connection.execute("VACUUM")
 
 
 def _obstacle(connection: sqlite3.Connection, path: Path, is_in_use: bool) -> str | None:

@@ -1,5 +1,6 @@
 """The default database: one SQLite file, which several processes may share."""
 
+import errno
 import logging
 import math
 import os
@@ -175,7 +176,7 @@ class Sqlite:
         try:
             await write_snapshot(self._reader, backup)
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(
+            raise _kind_of(error)(
                 f"Cannot copy the database to {backup} before upgrading it: {error}. {_remedy(error)} "
                 "The database was left as it is."
             ) from error
@@ -215,6 +216,19 @@ class Sqlite:
                 await anyio.sleep(WAL_RETRY_SECONDS)
 
 
+def stored_runs(path: Path) -> dict[str, float | None]:
+    """When each run ended, by id, in a database of any format."""
+    with _translate_errors(path):
+        return erase.stored_runs(path)
+
+
+def delete_without_upgrading(path: Path, run_ids: Sequence[str]) -> list[str]:
+    """For a disk that has no room for an upgrade. Returns what fell short."""
+    with _translate_errors(path):
+        erase.delete_runs(path, run_ids)
+        return erase.erase_from_backups(path, run_ids) + erase.erase(path, is_in_use=False)
+
+
 async def write_snapshot(source: aiosqlite.Connection, path: Path) -> None:
     """Write a consistent copy of a database, private to the user. It gets its name only when it is whole on disk."""
     draft = path.with_name(f"{path.name}.partial")
@@ -246,6 +260,11 @@ def _error_name(error: Exception) -> str:
     return "_".join(extended_name.split("_")[:2])
 
 
+def _kind_of(error: Exception) -> type[StoreError]:
+    has_no_room = _error_name(error) in _NO_ROOM or getattr(error, "errno", None) == errno.ENOSPC
+    return DiskFull if has_no_room else StoreError
+
+
 def _remedy(error: Exception) -> str:
     return _REMEDIES.get(_error_name(error), "Check that its folder has space and that you may write to it.")
 
@@ -255,8 +274,7 @@ def _translate_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
-        kind = DiskFull if _error_name(error) in _NO_ROOM else StoreError
-        raise kind(f"Cannot use the database {path}: {error}. {_remedy(error)}") from error
+        raise _kind_of(error)(f"Cannot use the database {path}: {error}. {_remedy(error)}") from error
 
 
 def _connect(path: Path) -> aiosqlite.Connection:

@@ -1,12 +1,18 @@
 """Clearing runs away."""
 
 import re
+import shutil
 import time
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from roma_engine.errors import DiskFull
+from roma_engine.storage.databases import sqlite
+from roma_engine.storage.queries import no_such_run
 from roma_server.cli.commands.common import OPERATOR, with_runs
+from roma_server.config.settings import home, load
 from roma_server.service.runs import Runs
 from roma_server.terminal import counted, say
 
@@ -28,7 +34,17 @@ def delete(run_ids: Annotated[list[str], typer.Argument(metavar="RUN...")]) -> N
         for run in found:
             say(f"Deleted {run.id}.")
 
-    with_runs(action)
+    try:
+        with_runs(action)
+    except DiskFull:
+        if _stores_elsewhere():
+            raise
+        stored = sqlite.stored_runs(_database())
+        wanted = list(dict.fromkeys(run_id.strip() for run_id in run_ids))
+        for run_id in wanted:
+            if run_id not in stored:
+                raise no_such_run(run_id) from None
+        _delete_without_upgrading(wanted)
 
 
 @commands.command(rich_help_panel=PANEL)
@@ -49,12 +65,37 @@ def prune(
         action_taken = "Would delete" if dry_run else "Deleted"
         say(f"{action_taken} {counted(len(old), 'run')}.")
 
-    with_runs(action)
+    try:
+        with_runs(action)
+    except DiskFull:
+        if dry_run or _stores_elsewhere():
+            raise
+        stored = sqlite.stored_runs(_database())
+        _delete_without_upgrading([run_id for run_id, ended in stored.items() if ended and ended < cutoff])
 
 
 async def _delete(runs: Runs, run_ids: list[str]) -> None:
     for warning in await runs.delete(OPERATOR, *run_ids):
         say(f"Warning: {warning}", aside=True)
+
+
+def _delete_without_upgrading(run_ids: list[str]) -> None:
+    """An older database is copied before it is opened, which a full disk does not allow."""
+    for run_id in run_ids:
+        shutil.rmtree(home() / "runs" / run_id, ignore_errors=True)
+    for warning in sqlite.delete_without_upgrading(_database(), run_ids):
+        say(f"Warning: {warning}", aside=True)
+    for run_id in run_ids:
+        say(f"Deleted {run_id}.")
+
+
+def _stores_elsewhere() -> bool:
+    current = load()
+    return bool(current.database_url or current.storage_url)
+
+
+def _database() -> Path:
+    return home() / "roma.db"
 
 
 def _age_in_seconds(age: str) -> float:
