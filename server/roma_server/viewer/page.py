@@ -7,22 +7,23 @@ from hashlib import sha256
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-_IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)
+_IMPORT = re.compile(r'^import \{[^}]*\} from "(\.[\w./-]+\.js)";\n', re.MULTILINE)
 
 
 @cache
 def _script() -> str:
     """The modules in one scope, each after those that it imports. So their top-level names must all differ."""
-    sources: dict[str, str] = {}
+    sources: dict[Path, str] = {}
 
-    def add(name: str) -> None:
-        source = (FOLDER / "scripts" / name).read_text("utf-8")
-        for imported in _IMPORT.findall(source):
+    def add(path: Path) -> None:
+        source = path.read_text("utf-8")
+        for name in _IMPORT.findall(source):
+            imported = (path.parent / name).resolve()
             if imported not in sources:
                 add(imported)
-        sources[name] = re.sub(r"(?m)^export ", "", _IMPORT.sub("", source))
+        sources[path] = re.sub(r"(?m)^export ", "", _IMPORT.sub("", source))
 
-    add("main.js")
+    add(FOLDER / "scripts" / "main.js")
     return "\n".join(sources.values())
 
 

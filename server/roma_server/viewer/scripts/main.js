@@ -1,11 +1,11 @@
 // The two ways in: a browser, where the fragment says what is shown, and an MCP host, where a tool call does.
-import { fill, h, icon } from "./dom.js";
-import { host } from "./host.js";
-import { runPage } from "./run.js";
-import { inHost } from "./server.js";
+import { fill, h, icon } from "./common/dom.js";
+import { host } from "./server/host.js";
+import { runPage } from "./run/run.js";
+import { inHost } from "./server/server.js";
 import { sidebar } from "./sidebar.js";
 import { openStart } from "./start.js";
-import { rememberToken } from "./web.js";
+import { rememberToken } from "./server/web.js";
 
 const main = h("main");
 let shownPage = null;

@@ -1,7 +1,7 @@
 // The list of runs.
-import { alertLine, coalesced, fill, h, icon, iconButton, keyed, redraw } from "./dom.js";
-import { ago, isFinal, statusLook, statusName } from "./format.js";
-import { server } from "./server.js";
+import { alertLine, coalesced, fill, h, icon, iconButton, keyed, redraw } from "./common/dom.js";
+import { ago, isFinal, statusLook, statusName } from "./common/format.js";
+import { server } from "./server/server.js";
 import { openStart } from "./start.js";
 
 const LIST_MILLISECONDS = 3000;

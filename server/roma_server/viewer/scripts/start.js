@@ -1,7 +1,7 @@
 // Starting a run.
-import { field, h } from "./dom.js";
-import { openDialog } from "./dialog.js";
-import { act, server } from "./server.js";
+import { field, h } from "./common/dom.js";
+import { openDialog } from "./common/dialog.js";
+import { act, server } from "./server/server.js";
 
 const REVIEWS = { plan: "The plan", all_plans: "Every plan", results: "Every result", answer: "The answer" };
 

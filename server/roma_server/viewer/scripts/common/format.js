@@ -49,8 +49,11 @@ export const parseJson = (text) =>
     Number.isSafeInteger(value) || !/^-?\d+$/.test(source) ? value : JSON.rawJSON(source),
   );
 
-/** JSON in which no character is invisible or turns the text around, so that what is approved is what was seen. */
-export function shownJson(value) {
-  const escaped = (text) => text.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
-  return JSON.stringify(value, null, 2).replace(/\p{Cf}/gu, (character) => escaped(character).join(""));
+/** Text in which no character is invisible or turns the text around, so that what is approved is what was seen. */
+export function shownText(text) {
+  const escaped = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  const hidden = /(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
+  return text.replace(hidden, (character) => character.split("").map(escaped).join(""));
 }
+
+export const shownJson = (value) => shownText(JSON.stringify(value, null, 2));

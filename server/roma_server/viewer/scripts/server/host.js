@@ -1,6 +1,6 @@
 // The server, reached through an MCP host: JSON-RPC by postMessage, as the MCP Apps extension defines it.
-import { sleep, whenVisible } from "./dom.js";
-import { isFinal, parseJson } from "./format.js";
+import { sleep, whenVisible } from "../common/dom.js";
+import { isFinal, parseJson } from "../common/format.js";
 
 const INLINE_HEIGHT = 560;
 const CALL_MILLISECONDS = 660000; // The host may ask the person to confirm an approval, for up to ten minutes.

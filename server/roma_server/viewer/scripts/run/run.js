@@ -1,11 +1,12 @@
 // The page of one run. It only reads, until a person presses a button.
-import { actionButton, alertLine, coalesced, fill, h, icon, iconButton, keyed, redraw, sleep } from "./dom.js";
+import { alertLine, coalesced, fill, h, icon, iconButton, keyed, redraw, sleep } from "../common/dom.js";
+import { actionButton } from "../common/buttons.js";
 import { answerPage } from "./answer.js";
-import { openDialog } from "./dialog.js";
-import { counted, duration, figures, isFinal, money, pill, tokens } from "./format.js";
+import { openDialog } from "../common/dialog.js";
+import { counted, duration, figures, isFinal, money, pill, tokens } from "../common/format.js";
 import { nodePanel } from "./node.js";
-import { approvalCard, requestCard } from "./pending.js";
-import { act, server } from "./server.js";
+import { approvalCard, requestCard } from "../pending/pending.js";
+import { act, server } from "../server/server.js";
 import { treeView } from "./tree.js";
 
 const REFRESH_MILLISECONDS = 200;

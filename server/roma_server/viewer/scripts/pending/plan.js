@@ -1,6 +1,6 @@
 // A plan that a person can edit before approving it.
-import { h, icon, iconButton, keyed } from "./dom.js";
-import { counted, parseJson, shownJson } from "./format.js";
+import { h, icon, iconButton, keyed } from "../common/dom.js";
+import { counted, parseJson, shownJson } from "../common/format.js";
 
 const KINDS = ["think", "search", "write", "code"];
 const SUBTASKS_AT_ONCE = 50;

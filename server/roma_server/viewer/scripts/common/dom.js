@@ -77,28 +77,12 @@ export function iconButton(name, label, onclick) {
 }
 
 export function field(label, control, hint) {
-  return h("label.field", {}, h("span", {}, label, hint && h("small", {}, hint)), control);
+  const title = h("span", {}, label, hint && h("small", {}, hint));
+  return h(".field", {}, h("label", {}, title, control));
 }
 
 export function section(title, ...children) {
   return h("section.part", {}, h("h3", {}, title), children);
-}
-
-/** A button that cannot be pressed twice at once, and shows in `alert` why its action failed. */
-export function actionButton(selector, label, alert, action) {
-  const button = h(`button${selector}`, { onclick }, label);
-  async function onclick() {
-    if (button.ariaDisabled) return;
-    button.ariaDisabled = "true";
-    fill(alert);
-    try {
-      await action();
-    } catch (error) {
-      fill(alert, error.message);
-    }
-    button.ariaDisabled = null;
-  }
-  return button;
 }
 
 export const alertLine = () => h("p.alert", { role: "alert" });

@@ -1,4 +1,5 @@
-import { actionButton, alertLine, h, iconButton } from "./dom.js";
+import { alertLine, h, iconButton } from "./dom.js";
+import { actionButton, settle } from "./buttons.js";
 
 /** A modal dialog. It holds no form, since a host's sandbox may forbid submitting one. Resolves when it closes. */
 export function openDialog({ title, body, confirm, action, danger = false, wide = false }) {
@@ -6,8 +7,12 @@ export function openDialog({ title, body, confirm, action, danger = false, wide 
   const dialog = h(wide ? "dialog.wide" : "dialog", { "aria-label": title, onkeydown });
   const button = actionButton(danger ? ".danger" : ".primary", confirm, alert, async () => {
     await action();
-    dialog.close();
+    close();
   });
+  function close() {
+    dialog.close();
+    settle(); // A double click must not reach what lay under the dialog.
+  }
   function onkeydown(event) {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey || event.target.matches("input"))) {
       event.preventDefault();
@@ -19,7 +24,7 @@ export function openDialog({ title, body, confirm, action, danger = false, wide 
       "header",
       {},
       h("h2", {}, title),
-      iconButton("close", "Close", () => dialog.close()),
+      iconButton("close", "Close", close),
     ),
     h(".body", {}, body, alert),
     h("footer", {}, confirm && button),
@@ -27,5 +32,6 @@ export function openDialog({ title, body, confirm, action, danger = false, wide 
   document.body.append(dialog);
   dialog.showModal();
   dialog.querySelector("textarea, input")?.focus();
+  if (danger) settle([button]);
   return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.remove())));
 }

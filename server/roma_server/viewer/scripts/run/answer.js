@@ -1,9 +1,10 @@
 // The run's answer, with what it lacks, its sources and its files.
-import { actionButton, alertLine, h, icon, section } from "./dom.js";
-import { openDialog } from "./dialog.js";
-import { counted, isFinal, shownJson } from "./format.js";
-import { gapList, prose, sourceList } from "./prose.js";
-import { server } from "./server.js";
+import { alertLine, h, icon, section } from "../common/dom.js";
+import { actionButton } from "../common/buttons.js";
+import { openDialog } from "../common/dialog.js";
+import { counted, isFinal, shownJson } from "../common/format.js";
+import { gapList, prose, sourceList } from "../common/prose.js";
+import { server } from "../server/server.js";
 
 async function openFile(runId, artifact) {
   const { text, bytes } = await server.view("file", { run_id: runId, path: artifact.name });

@@ -1,9 +1,9 @@
 // The panel about one node.
-import { alertLine, coalesced, field, fill, h, icon, iconButton, keyed, redraw, section } from "./dom.js";
-import { openDialog } from "./dialog.js";
-import { duration, figures, money, pill, tokens } from "./format.js";
-import { gapList, nodeLink, prose, sourceList } from "./prose.js";
-import { act, server } from "./server.js";
+import { alertLine, coalesced, field, fill, h, icon, iconButton, keyed, redraw, section } from "../common/dom.js";
+import { openDialog } from "../common/dialog.js";
+import { duration, figures, money, pill, tokens } from "../common/format.js";
+import { gapList, nodeLink, prose, sourceList } from "../common/prose.js";
+import { act, server } from "../server/server.js";
 import { drawStep, newStep } from "./steps.js";
 
 function openRerun(query, goal, showRun) {

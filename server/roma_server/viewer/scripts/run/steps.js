@@ -1,7 +1,7 @@
 // A step of a node. Its prompt and output are read when it is opened.
-import { alertLine, fill, h, icon, redraw } from "./dom.js";
-import { capital, duration, money, shownJson, tokens } from "./format.js";
-import { server } from "./server.js";
+import { alertLine, fill, h, icon, redraw } from "../common/dom.js";
+import { capital, duration, money, shownJson, tokens } from "../common/format.js";
+import { server } from "../server/server.js";
 
 const STEP_LOOKS = { done: "completed", started: "running", void: "stopped" };
 const STEP_NAMES = { plan: "Accepted plan", draft: "Proposed plan", answer: "Saved answer", files: "Input files" };

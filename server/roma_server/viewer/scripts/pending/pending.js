@@ -1,9 +1,10 @@
 // What a run waits for: approvals from a person, and requests that the host usually answers.
-import { actionButton, alertLine, field, fill, h, icon } from "./dom.js";
-import { counted, money, shownJson } from "./format.js";
+import { alertLine, field, fill, h, icon } from "../common/dom.js";
+import { actionButton } from "../common/buttons.js";
+import { counted, money, shownJson } from "../common/format.js";
 import { planEditor } from "./plan.js";
-import { nodeLink } from "./prose.js";
-import { act } from "./server.js";
+import { nodeLink } from "../common/prose.js";
+import { act } from "../server/server.js";
 
 const APPROVAL_TITLES = {
   plan: "Approve this plan?",

@@ -1,6 +1,6 @@
 // The tree beside its timeline. Only the rows in sight exist, so its size does not matter.
-import { fill, h, icon, keyed, redraw, svg } from "./dom.js";
-import { counted, duration } from "./format.js";
+import { fill, h, icon, keyed, redraw, svg } from "../common/dom.js";
+import { counted, duration } from "../common/format.js";
 import { criticalPath, parallelism, ticks, workingClock } from "./timeline.js";
 
 const ROW = 34; // Pixels, as in tree.css.

@@ -1,7 +1,7 @@
 // The server, reached over REST from a browser. The token travels only in the Authorization header.
-import { field, h, sleep, whenVisible } from "./dom.js";
-import { openDialog } from "./dialog.js";
-import { isFinal, parseJson } from "./format.js";
+import { field, h, sleep, whenVisible } from "../common/dom.js";
+import { openDialog } from "../common/dialog.js";
+import { isFinal, parseJson } from "../common/format.js";
 
 const RUNS = "api/v1/runs";
 const RETRY_MILLISECONDS = 2000;
