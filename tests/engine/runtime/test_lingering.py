@@ -1,8 +1,12 @@
 """A run that waits stays in memory, while the journal remains the only truth."""
 
+import anyio
 import pytest
 
+from roma_engine.owner import WAITING, Terms
+from roma_engine.values.spec import Spec
 from roma_server import runner
+from roma_server.contract.caller import Caller
 from tests.harness import inside
 
 LEAVES = [{"id": name, "goal": name, "atomic": True} for name in "abcd"]
@@ -79,3 +83,21 @@ async def test_an_edit_of_the_settings_reaches_a_run_that_waits_in_memory(home):
         await host.runs.store.reopen(result["run_id"])
         stopped = await host.solve(run_id=result["run_id"])
     assert (stopped["status"], stopped["error"]["code"]) == ("interrupted", "settings")
+
+
+async def test_a_patient_owner_keeps_the_lease_for_a_while_and_leaves_the_run_waiting():
+    async with inside() as host, anyio.create_task_group() as tasks:
+        store = host.runs.store
+        run_id = await store.create("r1", Spec(goal="root"))
+        ended = anyio.Event()
+
+        async def work(claimed):
+            assert await runner.work_on(host.runs.wiring, claimed, Terms(patience_seconds=1)) is WAITING
+            ended.set()
+
+        tasks.start_soon(work, await store.claim(run_id))
+        await host.runs.wait(Caller(), run_id, 60)
+        assert (await store.run(run_id)).owned
+        await ended.wait()
+        assert not (await store.run(run_id)).owned
+        assert (await host.play(await host.solve(run_id=run_id)))["status"] == "completed"
