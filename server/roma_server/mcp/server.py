@@ -89,7 +89,7 @@ class RomaServer(MCPServer[Any]):
     ) -> HandlerResult:
         assert context
         if name not in VERBS:
-            raise ToolError(unknown("tool", name, VERBS))
+            raise ToolError(clipped(unknown("tool", name, VERBS), LONGEST_ERROR))
         try:
             given = VERBS[name].takes.model_validate(arguments)
             return await self._call(given, caller_of(context.request_context), context)

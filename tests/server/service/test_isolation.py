@@ -100,6 +100,7 @@ def arguments_of(verb, field, run):
         "approve": {"result": "yes"},
         "respond": {"answers": [{"id": run["requests"][0]["id"], "text": "z"}]},
         "rerun": {"node_id": "0.3"},
+        "steer": {"feedback": "Be brief."},
     }
     return {field: run["run_id"]} | ({"goal": "build on it"} if field == "from_run" else needs.get(verb, {}))
 

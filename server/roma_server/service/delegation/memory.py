@@ -101,7 +101,7 @@ class Memory(BaseModel):
 def _in_ranges(numbers: list[str]) -> str:
     """Such as "1-4, 9"."""
     runs: list[list[int]] = []
-    for number in map(int, numbers):
+    for number in sorted(set(map(int, numbers))):
         if runs and runs[-1][-1] + 1 == number:
             runs[-1].append(number)
         else:

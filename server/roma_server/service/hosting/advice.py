@@ -7,9 +7,10 @@ WORKERS = 4
 
 ANSWER = "Send your answers with work."
 FIRST_ANSWER = (
-    "You are this run's model. Each prompt names the shared parts that apply to it: follow those as if they stood in "
-    "it. Keep them in mind, since none is sent twice. Then call work with run_id, worker and answers [{id, text}], "
-    "where text is your whole reply to that prompt. If you have lost what a prompt points to, its text is SEND WHOLE."
+    "You are this run's model. Read each prompt with the shared parts that it names, and no others. Keep those in "
+    "mind, since none is sent twice. Whatever it asks you to reply, a call of a tool that it lists too, is the text "
+    "of your answer: call work with run_id, worker and answers [{id: the request's id, text}]. If you no longer have "
+    "what a prompt points to, answer SEND WHOLE."
 )
 CALL_AGAIN = "Nothing is free yet, but more may follow. Call work again with run_id and worker."
 STILL_HELD = "You still hold {ids}. Answer with work, or call it without answers to be sent those again."
