@@ -165,7 +165,8 @@ def _describe_request(request: dict[str, Any]) -> str:
 
 def _notes(state: dict[str, Any]) -> Iterator[str]:
     for number, source in enumerate(state["sources"][:MOST_SOURCES], 1):
-        yield f"[{number}] {source['title']} {source['uri']}"
+        remark = "" if source["cited"] else " (found, not cited)"
+        yield f"[{number}] {source['title']} {source['uri']}{remark}"
     for gap in state["gaps"][:MOST_GAPS]:
         yield f"Gap at {gap['node_id']} ({gap['goal'][:80]}): {gap['reason']}"
     for artifact in state["artifacts"][:MOST_FILES]:

@@ -10,7 +10,7 @@ from roma_engine.loop.repository.deliver import deliver
 from roma_engine.loop.repository.views import merge_patches, open_view
 from roma_engine.loop.review import review
 from roma_engine.loop.schedule import solve_subtasks
-from roma_engine.loop.verify import verify
+from roma_engine.loop.verify.judge import verify
 from roma_engine.runtime.run import Run
 from roma_engine.values.spec import ROOT
 from roma_engine.values.tasks import Result, Subtask, Task

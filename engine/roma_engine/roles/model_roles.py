@@ -1,7 +1,7 @@
 """The five roles, each played by a model."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from roma_engine.roles.conversation import Conversation
 from roma_engine.roles.sections import MOST_FILES_NAMED, Section, finding_section, instructions
 from roma_engine.runtime.run import Place
 from roma_engine.text.json_replies import Unusable, read_data, read_json, values
-from roma_engine.values.tasks import SQL_TOOL, Brief, Finding, Kind, Plan, Result, Verdict
+from roma_engine.values.tasks import READ_TOOL, SQL_TOOL, Brief, Finding, Kind, Plan, Result, Verdict
 
 LONGEST_GIVING_UP = 200  # Characters. A longer reply is an answer, even if it quotes {"atomic": false}.
 MANY_INPUTS = 8
@@ -110,7 +110,7 @@ class ModelRoles:
         assert brief.attempt
         prompts = ["verifier", "tables"] if _has_table(brief.findings.values()) else ["verifier"]
         talk = Conversation(at, "verifier", prompts, reply_schema=VERIFIER_REPLY)
-        await _add_exact_tools(talk)
+        await _add_exact_tools(talk, (*EXACT_TOOLS, READ_TOOL) if brief.deliverables else EXACT_TOOLS)
         if brief.task.items and not brief.findings:
             talk.add(items.section(brief.task.items))
         talk.add(finding_section("answer", Finding(key="", goal="", result=brief.attempt), talk.bibliography))
@@ -118,6 +118,7 @@ class ModelRoles:
         talk.add(Section("source_excerpts", talk.bibliography.adopt(excerpts, with_key=False)))
         if brief.combine == "synthesize":  # Otherwise the answer holds the results word for word.
             talk.add_results(brief.findings.values())
+        talk.add(*(Section("deliverable", text, name) for name, text in brief.deliverables.items()))
         talk.add(Section("repository_changes", brief.changes))
         _add_corrections(talk, brief)
         talk.add(Section("faults", brief.objection))
@@ -161,9 +162,9 @@ async def _give_tools(talk: Conversation, kind: Kind | None) -> None:
         raise Failure("tool_error", at.run.toolbox.complaint(executors[0]))
 
 
-async def _add_exact_tools(talk: Conversation) -> None:
+async def _add_exact_tools(talk: Conversation, names: Sequence[str] = EXACT_TOOLS) -> None:
     """SQL and the calculator, where the run has them. A server that has taken one's name may not change things."""
-    found = await talk.at.run.toolbox.select(EXACT_TOOLS)
+    found = await talk.at.run.toolbox.select(names)
     harmless = {name: tool for name, tool in found.items() if tool.effects == "none" and not tool.needs_approval}
     talk.prompt.tools = {**talk.prompt.tools, **harmless}
 

@@ -12,6 +12,7 @@ Kind = Literal["think", "write", "search", "code"]
 Combine = Literal["synthesize", "concat", "last"]
 HUMAN = "human"
 SQL_TOOL = "data__query"
+READ_TOOL = "files__read"
 LONGEST_GOAL = 200_000
 
 
@@ -258,6 +259,7 @@ class Brief(BaseModel):
     attempt: Result | None = None
     objection: str = ""
     evidence: str = Field(default="", description="For the verifier: what the cited sources say.")
+    deliverables: dict[str, str] = Field(default_factory=dict, description="For the verifier: the files made.")
     changes: str = Field(default="", description="For the verifier: the check's verdict, and the diff.")
     by_person: bool = False
     repairs: int = 0

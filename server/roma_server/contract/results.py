@@ -58,6 +58,10 @@ class Fault(Output):
     message: str
 
 
+class ListedSource(Source):
+    cited: bool = Field(description="The answer has its mark, address or file name. If not, it was only found.")
+
+
 class Artifact(Output):
     name: str
     path: str = Field(description="Where the file is on the server.")
@@ -102,7 +106,7 @@ class Result(Output):
     verified_by: str | None
     error: Fault | None
     gaps: list[Gap]
-    sources: list[Source]
+    sources: list[ListedSource]
     artifacts: list[Artifact]
     approvals: list[PendingApproval]
     requests: list[PendingRequest]

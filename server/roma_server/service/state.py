@@ -3,10 +3,14 @@
 import json
 import mimetypes
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import cast
 from urllib.parse import quote
 
-from roma_engine import Result, Source, Usage
+from anyio import to_thread
+
+from roma_engine import Result, Usage
+from roma_engine.citations.pointers import cited_numbers
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import REFERENCES, LocalBlobs, Workspace, history
@@ -111,7 +115,7 @@ async def whole_result(
         verified_by=root.verified_by,
         error=_error(run, status, fault),
         gaps=root.gaps,
-        sources=[Source(**dict(source)) for source in root.sources],  # Sets every field, so that all are sent.
+        sources=await _listed_sources(store, run, root),
         artifacts=await artifacts(store, workspace),
         approvals=approvals,
         requests=requests,
@@ -160,6 +164,16 @@ async def _advice_on_requests(
     if count >= advice.MANY_REQUESTS:
         return f"{usual} {advice.suggest_delegating(count)}"
     return usual
+
+
+async def _listed_sources(store: Store, run: RunRecord, root: Result) -> list[results.ListedSource]:
+    if not root.sources:
+        return []
+    spec = await store.spec(run.id)
+    cited = await to_thread.run_sync(partial(cited_numbers, root, has_marks=spec.citations))
+    return [
+        results.ListedSource(**dict(source), cited=number in cited) for number, source in enumerate(root.sources, 1)
+    ]
 
 
 def _error(run: RunRecord, status: results.Status, fault: str | None) -> results.Fault | None:

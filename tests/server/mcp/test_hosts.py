@@ -178,7 +178,8 @@ async def test_a_wrong_answer_uses_nothing_up_and_a_repeat_changes_nothing(home)
         await host.respond(run_id=run_id, answers=[good])
         result = await host.play(await host.respond(run_id=run_id, answers=[{**good, "text": "second"}]))
     assert (result["answer"], result["usage"]["model_calls"]) == ("first", 2)
-    assert result["sources"] == [{"uri": "https://a.example", "title": "", "node_id": "0", "origin": "host"}]
+    source = {"uri": "https://a.example", "title": "", "node_id": "0", "origin": "host", "cited": False}
+    assert result["sources"] == [source]
 
 
 async def test_a_large_run_pages_and_its_requests_stay_whole(home):

@@ -1,27 +1,17 @@
 """Whether a round's result stands, by the citation check and the verifier. If it does not, why there is another."""
 
-from anyio import to_thread
-from pydantic import BaseModel, Field
-
-from roma_engine.citations.evidence import Evidence
 from roma_engine.errors import Failure
 from roma_engine.loop.for_each import completeness
 from roma_engine.loop.node import Judgement, Node, Reason, Retry
 from roma_engine.loop.repository.repair import CHECK_FAILED, check_and_repair
-from roma_engine.storage.records import Step
-from roma_engine.tools.protocol import ToolResult
-from roma_engine.values.spec import LIMIT_CODES, Spec
+from roma_engine.loop.verify import deliverables, references
+from roma_engine.values.spec import LIMIT_CODES
 from roma_engine.values.tasks import Result
 
 _DEAD_ENDS = (*LIMIT_CODES, "rejected", "rate_limited")
 """Failures that no other route would get around."""
 _REASONS: dict[str, Reason] = {"too_hard": "too_hard", "cut_off": "cut_off"}
 """By a failure's code. Any other code's reason is `failed`."""
-
-
-class CitationCheck(BaseModel):
-    faults: list[str] = Field(default_factory=list)
-    excerpts: str = ""
 
 
 async def verify(node: Node, result: Result) -> Judgement:
@@ -62,27 +52,32 @@ def _judge_failure(node: Node, result: Result) -> Judgement:
 async def _find_objection(node: Node, result: Result, changes: str) -> str:
     """Note the verdict on the result, and return the objection to it, if any."""
     task = node.task
-    check = await _check_citations(node, result)
-    result.gaps += [task.gap("citation", fault) for fault in check.faults]
+    check = await references.check_citations(node, result)
+    # Unlike the citation check's, these faults are certain. They call for a repair whatever the verifier says.
+    certain = await references.pointer_faults(node, result)
+    faults = check.faults + certain
+    result.gaps += [task.gap("citation", fault) for fault in faults]
     if not task.uses_model or not node.run.spec.verifies(task.depth):
         return ""
 
     brief = node.brief()
     brief.attempt = result
-    brief.objection = "\n".join(check.faults)
+    brief.objection = "\n".join(faults)
     brief.evidence = check.excerpts
     brief.changes = changes
     try:
+        if node.is_root:
+            brief.deliverables = await deliverables.of_root(node)
         verdict = await node.run.roles.verify(node.at("verify"), brief)
     except Failure as failure:
         _note_missing_verdict(node, result, failure)
         return ""
 
-    result.verified = verdict.ok
+    result.verified = verdict.ok and not certain
     result.verified_by = verdict.by or None
     if verdict.ok:
-        return ""
-    objection = "\n".join([verdict.feedback or "The verifier rejected the result.", *check.faults])
+        return "\n".join(certain)
+    objection = "\n".join([verdict.feedback or "The verifier rejected the result.", *faults])
     result.gaps.append(task.gap("unverified", f"The verifier rejected the result: {objection}"))
     return objection
 
@@ -94,24 +89,3 @@ def _note_missing_verdict(node: Node, result: Result, failure: Failure) -> None:
     elif node.retry and node.retry.attempt.verified is False:
         reason = f"The verifier rejected the last attempt, and gave no verdict on this one. {failure}"
         result.gaps.append(node.task.gap("unverified", reason))
-
-
-async def _check_citations(node: Node, result: Result) -> CitationCheck:
-    run = node.run
-    if not (run.spec.citations and node.is_root):
-        return CitationCheck()
-
-    async def check(step: Step) -> CitationCheck:
-        tool_calls = await run.store.finished_steps(run.id, "tool")
-        return await to_thread.run_sync(_compare_with_evidence, run.spec, tool_calls, result)
-
-    return await node.at("citations").step("citations", CitationCheck, check)
-
-
-def _compare_with_evidence(spec: Spec, tool_calls: list[Step], result: Result) -> CitationCheck:
-    evidence = Evidence(f"{spec.goal}\n{spec.context}", (found.result.text for found in spec.earlier))
-    for step in tool_calls:
-        output = ToolResult.model_validate_json(step.output)
-        if not output.is_error:  # An error may quote an address that the model made up.
-            evidence.add(output, step.files)
-    return CitationCheck(faults=evidence.faults(result), excerpts=evidence.excerpts(result))
