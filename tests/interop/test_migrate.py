@@ -149,7 +149,7 @@ async def test_a_newer_database_or_another_encoding_is_refused(home, postgres, m
     ],
 )
 async def test_a_setting_names_what_it_lacks(home, monkeypatch, settings, remedy):
-    for package in ("psycopg", "obstore", "dbos"):
+    for package in ("psycopg", "psycopg_pool", "obstore", "dbos"):
         monkeypatch.setitem(sys.modules, package, None)  # Python then takes it for not installed.
     (home / "roma.toml").write_text(settings)
     assert remedy in await refusal()

@@ -136,6 +136,8 @@ async def _execute_items(at: Place, brief: Brief) -> Result:
         if at.run.spec.repository:
             prompts.append("repository")
     talk = Conversation(at, "executor", prompts, kind=subtask.kind)
+    if any(item.image for item in task.items.values()) and not (await talk.model.traits()).vision:
+        raise Failure("unseen", f"It is an image, which {talk.model.name} cannot see. Rerun with a model that can.")
     if items.has_tools(task):
         await _give_tools(talk, subtask.kind)
     _add_last_attempt(talk, brief)

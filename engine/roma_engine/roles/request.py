@@ -13,7 +13,7 @@ from pathlib import Path
 from roma_engine.errors import Interruption
 from roma_engine.models.protocol import Host, Message, Model, Request, ToolSpec
 from roma_engine.roles.references import READ, has_references
-from roma_engine.roles.sections import SEPARATOR, fit, instructions
+from roma_engine.roles.sections import MOST_FILES_NAMED, SEPARATOR, fit, instructions
 from roma_engine.roles.turns.images import MOST_IMAGES_A_REQUEST, Images, is_image, to_show
 from roma_engine.roles.turns.offer import Offer
 from roma_engine.roles.turns.prompt import Prompt, Turn
@@ -35,6 +35,7 @@ class RequestWriter:
     def __init__(self, at: Place, prompt: Prompt, window: Window, step: Step, *, is_last: bool) -> None:
         """On the last turn the model is told to answer."""
         self._run = at.run
+        self._items = list(at.task.items.values())
         self._prompt = prompt
         self._window = window
         self._step = step
@@ -116,7 +117,7 @@ class RequestWriter:
         room = self._room(with_readers) - window.size(wrap_up)
 
         latest_images = [name for turn in prompt.turns[-1:] for name in _returned_images(turn)]
-        images = await self._images([*latest_images, *self._run.spec.files])
+        images = await self._images([*latest_images, *self._given_images()])
         room = max(room - IMAGE_SIZE * len(images.paths) - window.size(images.notice), room // 2)
 
         history = await self._history(room)
@@ -167,6 +168,13 @@ class RequestWriter:
         text = await self._recall.as_text(latest, min(self._window.for_one_turn, most))
         summary = await self._recall.summary(earlier, min(room // 3, most - self._window.size(text)))
         return SEPARATOR.join(part for part in (COMPACTED, summary, text) if part)
+
+    def _given_images(self) -> list[str]:
+        """An item's own, or the caller's. Those in a large folder are left for a tool to fetch."""
+        if self._items:
+            return [item.image for item in self._items if item.image]
+        files = self._run.spec.files
+        return files if len(files) <= MOST_FILES_NAMED else []
 
     async def _images(self, names: Sequence[str]) -> Images:
         if not (self._window.traits.vision and self._prompt.role == "executor"):

@@ -76,6 +76,7 @@ class Item(BaseModel):
     value: JsonValue = Field(default=None, description="What `{item}` stands for. An object's keys are its fields.")
     fields: dict[str, JsonValue] = Field(default_factory=dict, description="More fields, for `{item.FIELD}`.")
     content: str | None = Field(default=None, description="The text that is put into its leaf's prompt.")
+    image: str = Field(default="", description="A workspace file that is shown with the content.")
     error: str = Field(default="", description="Why it could not be read.")
     is_partial: bool = Field(default=False, description="Its content lacks a part that could not be read.")
 

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any, Literal
 
 from roma_engine import Gap, Item, ToolError, ToolResult
-from roma_toolkits.archives import members, unpacked
+from roma_toolkits.archives import Member, members, unpacked
 from roma_toolkits.data.kinds import NoTable
 from roma_toolkits.data.rows import read_rows
 from roma_toolkits.files.reader import Reader, unread_gap
@@ -14,7 +15,7 @@ from roma_toolkits.files.reading import OCR_SECONDS_SHARE, numbered
 from roma_toolkits.files.selection import natural_order, select
 from roma_toolkits.formats.document import Document
 from roma_toolkits.formats.notes import note_line
-from roma_toolkits.formats.text import pages
+from roma_toolkits.formats.text import IMAGES, pages
 from roma_toolkits.isolated import time_limit
 from roma_toolkits.paths import AllowedPath, PathGuard, Skipped
 
@@ -80,6 +81,8 @@ def _check_limit(count: int, limit: int, unit: str) -> None:
 
 def _items_or_error(file: AllowedPath, reader: Reader, request: Request, listing: _Listing) -> list[Item]:
     try:
+        if file.suffix in IMAGES and request.by != "row":
+            return [_image(file)]
         if request.by != "row":
             document = reader.read(file, as_written=request.as_written or request.line_numbers)
             return list(_texts(file, document, request, listing))
@@ -92,6 +95,16 @@ def _items_or_error(file: AllowedPath, reader: Reader, request: Request, listing
 def _item(file: AllowedPath, fragment: str = "", error: str = "", **fields: Any) -> Item:
     name = f"{file.name}#{fragment}" if fragment else file.name
     return Item(name=name, value=name, fields={"path": file.name, "file": file.base_name, **fields}, error=error)
+
+
+def _image(file: AllowedPath) -> Item:
+    """The digest is how a refresh knows whether it has changed."""
+    if isinstance(file, Member) or not file.in_workspace:
+        raise ToolError(f"{file.name} is an image. To have a model look at it, give it or its folder in `files`.")
+    item = _item(file)
+    item.image = file.name
+    item.content = f"The attached image ({sha256(file.content()).hexdigest()[:12]})."
+    return item
 
 
 def _texts(file: AllowedPath, document: Document, request: Request, listing: _Listing) -> Iterator[Item]:

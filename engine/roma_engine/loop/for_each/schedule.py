@@ -117,10 +117,13 @@ class Items:
         return [entry for entry in self._plan.subtasks if entry.id in chosen]
 
     async def _needs_a_call(self, entry: Subtask) -> bool:
-        """A rerun may have kept the item's result, or changed this one item. Such an item joins no batch."""
+        """A rerun may have kept the item's result, or changed this one item. Such an item joins no batch.
+
+        Nor does an image, which a model could not tell from the next.
+        """
         node = self._node
         index = self._indexes.get(entry.id)
-        if index is None or self._is_edited(entry, index):
+        if index is None or self._is_edited(entry, index) or self._items[index].image:
             return False
         if {"result", "override"} & set(node.run.journal.paths(self._node_ids[entry.id])):
             return False

@@ -263,3 +263,18 @@ async def test_a_batch_works_with_the_host_as_the_model(home):
         assert len(waiting["requests"]) == 2
         result = await host.play(waiting, reading(lambda content: None if "V2" in content else read_contract(content)))
     assert [row["status"] for row in table_of(result)] == ["completed", "failed", *["completed"] * 4]
+
+
+@pytest.mark.parametrize("can_see", [True, False])
+async def test_each_image_goes_to_its_own_item_alone(home, can_see):
+    folder = write_contracts(home, 2)
+    for name in ("a.png", "b.png"):
+        (folder / name).write_bytes(b"\x89PNG\r\n\x1a\n" + name.encode())
+    script = reading(lambda content: {"vendor": content[:10], "amount": 1})
+    async with inside(script, traits=Traits(vision=can_see)) as host:
+        result = await host.solve(goal="root", files=[str(folder)], subtasks=[listing("contracts"), each(batch=5)])
+    shown = [call.request.messages[1].images or [] for call in host.calls if call.role == "executor"]
+    names = sorted([Path(path).name for path in paths] for paths in shown)
+    assert names == ([[], ["a.png"], ["b.png"]] if can_see else [[]])
+    assert result["status"] == ("completed" if can_see else "partial")
+    assert len(table_of(result)) == 4
