@@ -4,7 +4,7 @@ import sys
 
 import anyio
 
-from benchmarks import citations, delegation, host_mode, items, reading, reliability, waiting, weight
+from benchmarks import citations, delegation, host_mode, items, reading, reliability, search, waiting, weight
 
 ALL = {
     benchmark.__name__: benchmark
@@ -18,6 +18,7 @@ ALL = {
         citations.hostile_text,
         *(reading.long_pdf, reading.many_files),
         host_mode.respond,
+        search.search,
     )
 }
 

@@ -30,7 +30,8 @@ def postgres():
 
 def tables(home):
     with closing(sqlite3.connect(home / "roma.db")) as source:
-        names = [name for (name,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        sql = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'search_index%'"
+        names = [name for (name,) in source.execute(sql)]
         return {name: set(source.execute(f"SELECT * FROM {name}")) for name in names}
 
 
@@ -69,6 +70,7 @@ async def test_a_history_is_copied_whole_and_goes_on_in_its_new_place(home, post
             assert await host.solve(goal="root", request_id="once") == finished
             assert await host.get_trace(run_id=finished["run_id"], node_id="0.1") == trace
             assert await host.runs.file(Caller(), finished["run_id"], "answer.md") == b"result of root"
+            assert [run["run_id"] for run in (await host.get_trace(query="result"))["runs"]] == [finished["run_id"]]
             assert (await tokens.holder(host.runs.store, token)).name == "ci"
             assert (await host.approve(run_id=waiting["run_id"]))["status"] == "completed"
             assert "planner" not in [call.role for call in host.calls]

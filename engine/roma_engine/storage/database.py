@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from roma_engine.errors import StoreError
 
 Row = Sequence[Any]
+Dialect = Literal["sqlite", "postgres"]
 
 
 class Disconnected(StoreError):
@@ -45,6 +46,7 @@ class Space:
 class Database(Protocol):
     """Parameters are written `?`. Every fault of the database is raised as a StoreError."""
 
+    dialect: Dialect
     now: str
     """SQL for the time in seconds, on the one clock that all processes share."""
 

@@ -10,6 +10,7 @@ from typing import Literal
 from roma_engine.errors import NotFound
 from roma_engine.storage.database import Database, Row
 from roma_engine.storage.records import ITEMS, RUN_COLUMNS, STEP_COLUMNS, USAGE, Lease, RunRecord, Step, digests, unpack
+from roma_engine.storage.search import Search
 from roma_engine.values.spec import ROOT, Spec
 from roma_engine.values.steering import STEER, Steer
 from roma_engine.values.tasks import Usage
@@ -89,7 +90,7 @@ class Queries:
         return str(rows[0][0]) if rows else None
 
     async def recent_runs(
-        self, *, caller: str | None = None, before: tuple[float, str] | None = None, limit: int = 100
+        self, *, caller: str | None = None, before: tuple[float, str] | None = None, query: str = "", limit: int = 100
     ) -> list[RunRecord]:
         """Newest first. `before` is the start and id of the last run on the previous page."""
         conditions = ["TRUE"]
@@ -100,7 +101,19 @@ class Queries:
         if before:
             conditions.append("(started, id) < (?, ?)")
             parameters.extend(before)
-        return await self._runs(" AND ".join(conditions), parameters, limit)
+        if not query.strip():
+            return await self._runs(" AND ".join(conditions), parameters, limit)
+        search = Search(query, self.database.dialect)
+        where = " AND ".join([*conditions, *search.conditions])
+        sql = f"SELECT {self._run_columns} FROM {search.tables} WHERE {where} ORDER BY {search.order} LIMIT ?"
+        return [RunRecord.of(row) for row in await self.database.read(sql, (*parameters, *search.parameters, limit))]
+
+    async def runs_that_need_a_person(self, caller: str | None, limit: int) -> list[RunRecord]:
+        """Those in which an approval waits, newest first. None means everyone's."""
+        where = "id IN (SELECT run_id FROM steps WHERE state = 'waiting' AND role = 'approval')"
+        if caller is None:
+            return await self._runs(where, limit=limit)
+        return await self._runs(f"{where} AND caller = ?", (caller,), limit)
 
     async def runs_ended_before(self, moment: float) -> list[RunRecord]:
         return await self._runs("ended < ?", (moment,))

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import anyio
 
 from roma_engine.errors import DiskFull, StoreError
-from roma_engine.storage import claims
+from roma_engine.storage import claims, search
 from roma_engine.storage.database import Database, Transaction
 from roma_engine.storage.identities import Identities
 from roma_engine.storage.queries import Queries
@@ -112,6 +112,7 @@ class Store(Queries):
                 if admit:
                     await admit(transaction)
                 await transaction.execute("INSERT INTO specs VALUES (?, ?)", (run_id, spec.model_dump_json()))
+                await search.index_goal(transaction, run_id, spec.goal)
                 await put_steps(transaction, Author(run_id, token=0), steps)
         return await self.requested(caller, request_id) or run_id
 
@@ -170,7 +171,7 @@ class Store(Queries):
     async def _delete_at_once(self, run_id: str) -> None:
         async with self._changing(run_id) as transaction:
             await transaction.execute("DELETE FROM runs WHERE id = ?", (run_id,))
-            for table in ("specs", *_RUN_TABLES):
+            for table in ("specs", "search_texts", *_RUN_TABLES):
                 await transaction.execute(f"DELETE FROM {table} WHERE run_id = ?", (run_id,))
 
     async def erase(self, run_ids: Sequence[str]) -> list[str]:
@@ -248,6 +249,7 @@ class Store(Queries):
             await _update_as_owner(transaction, run, changes, seconds, status, ended, code, message)
             if ended:
                 await _void_waiting_steps(transaction, run.id)
+                await search.index_answer(transaction, run.id)
 
 
 async def _next_start(transaction: Transaction) -> float:

@@ -244,6 +244,7 @@ class GetTrace(Arguments):
     node_id: Id | None = Field(default=None, description="Such as 0 (the root) or 0.2.")
     format: Literal["json", "text", "mermaid"] = "json"
     cursor: Id | None = Field(default=None, description="The next_cursor of the page before.")
+    query: Id | None = Field(default=None, description="Lists the runs whose goal or answer has these words.")
 
 
 class Describe(Arguments):

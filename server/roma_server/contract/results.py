@@ -136,6 +136,11 @@ class RunList(Output):
     next_cursor: str | None
 
 
+class Deleted(Output):
+    run_id: str
+    warnings: list[str] = Field(description="Where some of its text may remain, if anywhere.")
+
+
 class Node(Output):
     id: str
     key: str

@@ -21,7 +21,11 @@ from roma_server.viewer import page, views
 
 SEND_SECONDS = 60  # A client that takes no event for this long is dropped.
 _INERT_TYPES = ("text/plain", "text/markdown", "text/csv", "application/json", "image/png", "image/jpeg")
-_LIST_PARAMETERS = ("cursor",)
+# In place of warnings that name the server's own paths.
+_FRAGMENTS_REMAIN = (
+    "Fragments of the run's text may remain on the server's disk. The operator's next prune tries again."
+)
+_LIST_PARAMETERS = ("cursor", "query")
 _TRACE_PARAMETERS = ("node_id", "format", "cursor")
 
 
@@ -83,6 +87,15 @@ async def get_run(run_id: RunId, runs: Service, caller: CurrentCaller) -> Respon
     """The result as it stands, with the answer whole. This never resumes the run."""
     run = await runs.get(caller, run_id)
     return reply(await runs.state(run))
+
+
+@api.delete("/{run_id}", response_model=results.Deleted)
+async def delete_run(run_id: RunId, runs: Service, caller: CurrentCaller) -> Response:
+    """Delete the run and its files, for good. One that has not ended is cancelled first."""
+    warnings = await runs.delete(caller, run_id)
+    if warnings and not caller.admin:
+        warnings = [_FRAGMENTS_REMAIN]
+    return reply(results.Deleted(run_id=run_id, warnings=warnings).as_json())
 
 
 @api.get("/{run_id}/trace", response_model=results.Trace, openapi_extra=_query_docs(_TRACE_PARAMETERS))

@@ -160,9 +160,9 @@ class Runs:
         """The caller's runs, newest first. An admin sees everyone's."""
         return await self.store.recent_runs(caller=caller.only_runs_of, limit=limit)
 
-    async def listing(self, caller: Caller, cursor: str | None = None) -> results.RunList:
+    async def listing(self, caller: Caller, cursor: str | None = None, query: str = "") -> results.RunList:
         """A page of the caller's runs with their summaries, newest first."""
-        return await traces.runs_page(self.store, self.runner, caller, cursor)
+        return await traces.runs_page(self.store, self.runner, caller, cursor, query)
 
     async def summary(self, run: RunRecord) -> State:
         """The run's id, status, progress and usage."""
@@ -191,6 +191,8 @@ class Runs:
     async def trace(self, caller: Caller, given: arguments.GetTrace) -> State:
         if not given.run_id:
             return await self._trace_of_runs(caller, given)
+        if given.query:
+            raise RomaError("query finds runs, so leave out run_id.")
         run = await self.get(caller, given.run_id)
         summary = await self.summary(run)
         if not given.node_id:
@@ -278,10 +280,11 @@ class Runs:
     async def _trace_of_runs(self, caller: Caller, given: arguments.GetTrace) -> State:
         if given.node_id or given.format == "mermaid":
             raise RomaError("node_id and the format mermaid need a run_id.")
-        page = await self.listing(caller, given.cursor)
+        page = await self.listing(caller, given.cursor, given.query or "")
         if given.format == "json":
             return page.as_json()
-        return results.TracePage(text=traces.runs_text(page), next_cursor=page.next_cursor).as_json()
+        text = traces.runs_text(page, is_search=bool(given.query))
+        return results.TracePage(text=text, next_cursor=page.next_cursor).as_json()
 
     async def _answer(self, run: RunRecord, steps: list[Step]) -> str:
         # Shielded, so that a caller who hangs up cannot leave an answer stored and the run asleep.

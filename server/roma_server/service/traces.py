@@ -41,19 +41,14 @@ def moment(seconds: float | None) -> str | None:
 # The list of runs. Its cursor is the start and id of the last run shown.
 
 
-async def runs_page(store: Store, runner: Runner, caller: Caller, cursor: str | None) -> results.RunList:
+async def runs_page(store: Store, runner: Runner, caller: Caller, cursor: str | None, query: str) -> results.RunList:
     before = None
     if cursor:
         started, run_id = _parse_cursor(r"(\d+\.\d+):(\w+)", cursor)
         before = (float(started), run_id)
-    runs = await store.recent_runs(caller=caller.only_runs_of, before=before, limit=RUNS_A_PAGE + 1)
+    runs = await store.recent_runs(caller=caller.only_runs_of, before=before, query=query, limit=RUNS_A_PAGE + 1)
 
-    entries = []
-    for run in runs[:RUNS_A_PAGE]:
-        fields = dict(await summary(store, runner, run))
-        fields.update(goal=shorten(run.goal, 200), started_at=moment(run.started))
-        entries.append(results.ListedRun(**fields))
-    entries = _as_many_as_fit(entries)
+    entries = _as_many_as_fit([await listed_run(store, runner, run) for run in runs[:RUNS_A_PAGE]])
 
     if len(entries) == len(runs):
         return results.RunList(runs=entries, next_cursor=None)
@@ -61,13 +56,21 @@ async def runs_page(store: Store, runner: Runner, caller: Caller, cursor: str | 
     return results.RunList(runs=entries, next_cursor=f"{last.started!r}:{last.id}")
 
 
-def runs_text(page: results.RunList) -> str:
+async def listed_run(store: Store, runner: Runner, run: RunRecord) -> results.ListedRun:
+    fields = dict(await summary(store, runner, run))
+    fields.update(goal=shorten(run.goal, 200), started_at=moment(run.started))
+    return results.ListedRun(**fields)
+
+
+def runs_text(page: results.RunList, *, is_search: bool) -> str:
     lines = []
     for run in page.runs:
         minute = run.started_at[: len("2026-01-31T12:00")]
         progress = f"{run.progress.done}/{run.progress.total}"
         lines.append(f"{run.run_id}  {minute}  {run.status:<14} {progress}  {_one_line(run.goal, 80)}")
-    return "\n".join(lines) or "There are no runs yet."
+    if lines:
+        return "\n".join(lines)
+    return "No run's goal or answer has those words." if is_search else "There are no runs yet."
 
 
 # A run's nodes. The cursor is the id of the last node shown.

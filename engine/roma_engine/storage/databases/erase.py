@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from roma_engine.storage import search
+
 BUSY_SECONDS = 30
 PAGES_AT_ONCE = 16
 ROWS_AT_ONCE = 4
@@ -56,12 +58,14 @@ def erase(path: Path, *, is_in_use: bool) -> list[str]:
     """Give the free pages back to the disk, and leave nothing of what was deleted. Returns what fell short."""
     with _connect(path) as connection:
         _empty_log(connection)
+        _merge_search_index(connection, path)
         if _obstacle(connection, path, is_in_use):
             _clear_free_pages(connection)
         shortfalls = []
         if reason := _obstacle(connection, path, is_in_use):
             shortfalls.append(_NOT_REWRITTEN.format(path=path, reason=reason))
         else:
+            _merge_search_index(connection, path)  # There may be room for it only now.
             connection.execute(f"PRAGMA auto_vacuum = {INCREMENTAL}")  # The first release's files lack it.
             connection.execute("VACUUM")
         if not _empty_log(connection):
@@ -80,6 +84,13 @@ def erase_from_backups(path: Path, run_ids: Sequence[str]) -> list[str]:
         except sqlite3.Error as error:
             shortfalls.append(f"The backup {backup} may still hold the deleted text ({error}). Remove it if need be.")
     return shortfalls
+
+
+def _merge_search_index(connection: sqlite3.Connection, path: Path) -> None:
+    """Without the room for it, the file cannot be rewritten either, and the user is told that fragments may remain."""
+    has_index = connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (search.SQLITE_INDEX,)).fetchall()
+    if has_index and not _obstacle(connection, path, is_in_use=False):
+        connection.execute(search.MERGE_SQLITE_INDEX)
 
 
 def _obstacle(connection: sqlite3.Connection, path: Path, is_in_use: bool) -> str | None:

@@ -11,6 +11,7 @@ import aiosqlite
 from anyio import to_thread
 
 from roma_engine.errors import RomaError, StoreError
+from roma_engine.storage import search
 from roma_engine.storage.database import Database, Row, Transaction
 from roma_engine.storage.databases.schema import APPLICATION_ID, MIGRATIONS, Migration, latest_format, refuse_newer
 from roma_engine.storage.databases.sqlite import Sqlite, open_sqlite, write_snapshot
@@ -80,7 +81,8 @@ async def _read_columns(source: aiosqlite.Connection) -> dict[str, list[str]]:
     """The names of each table's columns."""
     rows = await source.execute_fetchall(
         "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c"
-        " WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%'"
+        " WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%' AND t.name NOT LIKE ?",
+        (f"{search.SQLITE_INDEX}%",),  # The target builds an index of its own.
     )
     columns: dict[str, list[str]] = {}
     for table, column in rows:

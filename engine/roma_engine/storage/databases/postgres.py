@@ -18,7 +18,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import AsyncConnectionPool, PoolTimeout
 
 from roma_engine.errors import StoreError
-from roma_engine.storage.database import Disconnected, Row, Space, Transaction
+from roma_engine.storage.database import Dialect, Disconnected, Row, Space, Transaction
 from roma_engine.storage.databases.schema import (
     APPLICATION_ID,
     MIGRATIONS,
@@ -76,6 +76,7 @@ class Session:
 class Postgres:
     """A pool of connections, opened as they are needed. A statement waits for a server that is restarting."""
 
+    dialect: Dialect = "postgres"
     now = "date_part('epoch', clock_timestamp())"
     last_outage = -math.inf
     space = Space()

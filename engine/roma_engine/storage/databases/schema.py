@@ -7,15 +7,16 @@ format behind, and processes that start together apply each migration once.
 To change the format, append a migration to MIGRATIONS. Never edit one that has been released.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import anyio
 
 from roma_engine.errors import StoreError
-from roma_engine.storage.database import Transaction
+from roma_engine.storage import search
+from roma_engine.storage.database import Dialect, Transaction
 from roma_engine.storage.writes import list_format_1_calls
 
 APPLICATION_ID = 0x524F4D41  # "ROMA". It marks our SQLite files, and names our advisory lock in PostgreSQL.
@@ -32,6 +33,8 @@ class Migration:
     """One statement each, in SQL that SQLite and PostgreSQL both accept."""
     convert: Callable[[Transaction], Awaitable[None]] | None = None
     """For changes to rows that SQL cannot express. It runs after the statements, in the same transaction."""
+    by_dialect: Mapping[Dialect, Sequence[str]] = field(default_factory=dict)
+    """Statements that each database needs in its own words. They run after the shared ones."""
 
 
 _FORMAT_1_USAGE = """
@@ -84,14 +87,22 @@ _FORMAT_2 = (
         PRIMARY KEY (run_id, made_in, node_id, path))""",
     "CREATE INDEX writes_by_call ON writes (family, call_key)",
     "CREATE INDEX writes_by_node ON writes (family, node_id, path, made_in)",
+    *search.TABLE,
 )
 
-MIGRATIONS: Sequence[Migration] = (Migration(1, _FORMAT_1), Migration(2, _FORMAT_2, list_format_1_calls))
+
+async def _convert_format_1(transaction: Transaction) -> None:
+    await list_format_1_calls(transaction)
+    await search.index_format_1_runs(transaction)
+
+
+MIGRATIONS: Sequence[Migration] = (Migration(1, _FORMAT_1), Migration(2, _FORMAT_2, _convert_format_1, search.INDEXES))
 
 
 class Upgradable(Protocol):
     """The parts of an upgrade that differ between SQLite and PostgreSQL."""
 
+    dialect: Dialect
     now: str
     place: str
     """The database's name in messages. It holds no secret."""
@@ -150,7 +161,7 @@ async def _apply(database: Upgradable, transaction: Transaction, migration: Migr
     previous = migration.format - 1
     if previous > 0:
         await database.back_up(previous)
-    for statement in migration.statements:
+    for statement in (*migration.statements, *migration.by_dialect.get(database.dialect, ())):
         await transaction.execute(database.in_dialect(statement))
     if migration.convert:
         await migration.convert(transaction)

@@ -14,7 +14,7 @@ import aiosqlite
 import anyio
 
 from roma_engine.errors import DiskFull, StoreError
-from roma_engine.storage.database import Row, Space, Transaction
+from roma_engine.storage.database import Dialect, Row, Space, Transaction
 from roma_engine.storage.databases import erase
 from roma_engine.storage.databases.reserve import LOG_BYTES, OPENING_BYTES, Reserve
 from roma_engine.storage.databases.schema import (
@@ -87,6 +87,7 @@ class SqliteSpace(Space):
 class Sqlite:
     """One connection writes and another reads, so a reader never waits for a lock."""
 
+    dialect: Dialect = "sqlite"
     now = "((julianday('now') - 2440587.5) * 86400.0)"  # Julian days as seconds since 1970.
     last_outage = -math.inf
 

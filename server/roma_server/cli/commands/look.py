@@ -1,6 +1,7 @@
 """Looking at runs and at the set-up."""
 
 import json
+import shlex
 import sys
 from dataclasses import replace
 from importlib.util import find_spec
@@ -26,11 +27,17 @@ def trace(
     node_id: Annotated[str | None, typer.Argument(metavar="[NODE]")] = None,
     form: Annotated[Literal["text", "json", "mermaid"], typer.Option("--format")] = "text",
     cursor: Annotated[str | None, typer.Option(help="Go on to older runs.")] = None,
+    query: Annotated[str | None, typer.Option(help="List only the runs whose goal or answer has these words.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List recent runs, a run's nodes, or a node's steps."""
     given = parse_arguments(
-        arguments.GetTrace, run_id=run_id, node_id=node_id, format="json" if as_json else form, cursor=cursor
+        arguments.GetTrace,
+        run_id=run_id,
+        node_id=node_id,
+        format="json" if as_json else form,
+        cursor=cursor,
+        query=query,
     )
     whole = with_runs(lambda runs: _read_trace(runs, given))
     if given.format == "json":
@@ -38,7 +45,9 @@ def trace(
     else:
         say(whole["text"])
     if whole["next_cursor"]:
-        say(f"Older runs: roma-mcp trace --cursor {whole['next_cursor']}", aside=True)
+        same_query = ["--query", query] if query else []
+        command = shlex.join(["roma-mcp", "trace", *same_query, "--cursor", whole["next_cursor"]])
+        say(f"Older runs: {command}", aside=True)
 
 
 async def _read_trace(runs: Runs, given: arguments.GetTrace) -> dict[str, Any]:
