@@ -4,7 +4,18 @@ import sys
 
 import anyio
 
-from benchmarks import citations, delegation, host_mode, items, reading, reliability, search, waiting, weight
+from benchmarks import (
+    citations,
+    delegation,
+    host_mode,
+    items,
+    reading,
+    reliability,
+    repository,
+    search,
+    waiting,
+    weight,
+)
 
 ALL = {
     benchmark.__name__: benchmark
@@ -16,6 +27,7 @@ ALL = {
         *(delegation.host_context, delegation.work_call),
         *(items.contracts, items.long_document, items.refresh, items.rows),
         citations.hostile_text,
+        repository.editing_leaves,
         *(reading.long_pdf, reading.many_files),
         host_mode.respond,
         search.search,

@@ -88,12 +88,12 @@ def first_turns(calls):
     return [asked.task for asked in started if asked.role == "executor"]
 
 
-async def approve_all(host, result):
+async def approve_all(host, result, **arguments):
     """The final result, and the approvals on the way."""
     approvals = []
     while result["status"] == "needs_approval":
         approvals.append(result["approvals"][0])
-        result = await host.decide(result)
+        result = await host.decide(result, **arguments)
     return result, approvals
 
 

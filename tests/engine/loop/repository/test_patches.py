@@ -3,7 +3,7 @@
 import json
 
 from roma_engine import Failure
-from tests.harness import inside
+from tests.harness import ModelCall, inside
 from tests.provider import plan
 from tests.repositories import (
     approve_all,
@@ -226,17 +226,23 @@ async def test_a_rerun_redoes_one_leaf_and_keeps_the_other_patches(home):
     assert all("new" in (folder / name).read_text() for name in MODULES)
 
 
-async def test_as_the_host_each_edit_is_made_once_although_every_answer_resumes_the_run(home):
+async def test_as_the_host_each_edit_is_made_once_although_each_answer_goes_to_a_new_server(home):
     folder = repository(home, {"a.txt": "a\n"})
     doubling = json.dumps({"tool": "repo__edit", "arguments": {"path": "a.txt", "old": "\n", "new": "a\n"}})
 
     def script(asked):
         if asked.role == "executor":
             return doubling if asked.text.count("Edited a.txt") < 3 else "Done."
-        return None
+        return '{"ok": true}'
 
     async with inside() as host:
-        result = await host.play(await host.solve(goal="Go", repository=str(folder)), script)
+        result = await host.solve(goal="Go", repository=str(folder), max_depth=0)
+    while result["status"] == "needs_input":
+        [request] = result["requests"]
+        text = script(ModelCall(request["role"], request["prompt"]))
+        async with inside() as host:
+            result = await host.respond(run_id=result["run_id"], answers=[{"id": request["id"], "text": text}])
+    async with inside() as host:
         result, _ = await approve_all(host, result)
     assert result["status"] == "completed"
     assert (folder / "a.txt").read_text() == "aaaa\n"

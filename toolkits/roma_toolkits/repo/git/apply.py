@@ -57,7 +57,7 @@ def _on_disk(objects: Objects, folder: Path, path: str, removed: set[str]) -> tu
     """What is there now. An OSError means that something is in the way."""
     for parent in parents(path):
         if (folder / parent).is_symlink() or (folder / parent).is_file():
-            if parent in removed:
+            if parent in removed or (path in removed and not (folder / parent).is_symlink()):
                 return ABSENT, None
             raise NotADirectoryError(parent)
     try:
