@@ -6,6 +6,7 @@ from functools import partial
 from roma_engine.calls.check import check_for_leaf
 from roma_engine.errors import ToolError
 from roma_engine.history import reuse
+from roma_engine.roles import items as item_prompts
 from roma_engine.runtime.drafts import open_drafts
 from roma_engine.runtime.run import Place
 from roma_engine.text.strings import mask, shorten
@@ -28,7 +29,7 @@ async def with_patch(at: Place, brief: Brief, attempt: Attempt) -> Result:
     draft = Draft(run.repository, at.task.view, partial(check_for_leaf, run))
     for edit in _recorded_edits(at):
         draft.replay(edit)
-    task = await _with_current_item(at.task, draft)
+    task = await _with_current_item(at)
     drafts = run.cached(open_drafts)
     drafts[at.id] = draft
     try:
@@ -60,20 +61,31 @@ def _file_of(task: Task) -> str:
     return str(item.fields.get("path", ""))
 
 
-async def _with_current_item(task: Task, draft: Draft) -> Task:
-    """An item that is a whole file is shown as the leaf's view has it, which may be newer than the list."""
+async def edits_its_item(at: Place) -> bool:
+    """Whether the task's item is a whole file of the repository, and it has tools."""
+    task = at.task
     path = _file_of(task)
-    if not path:
+    is_whole_file = any(item.name == path for item in task.items.values())
+    if not (at.run.spec.repository and task.subtask.executors and path and is_whole_file):
+        return False
+    return bool(await at.run.repository.version(task.view, path) or path in task.view)
+
+
+async def _with_current_item(at: Place) -> Task:
+    """A file to be edited is shown as the leaf's view has it, which may be newer than the list."""
+    task = at.task
+    if not await edits_its_item(at):
         return task
     [(item_id, item)] = task.items.items()
-    is_out_of_date = path in draft.start or item.content is None
-    if item.name != path or not is_out_of_date:
-        return task
-    try:
-        content = await draft.repository.read_text(draft.start, path)
-    except ToolError as error:
-        content = f"({error})"
-    return task.model_copy(update={"items": {item_id: item.model_copy(update={"content": content})}})
+    item = item.model_copy()
+    if item.name in task.view or item.content is None:
+        try:
+            item.content = await at.run.repository.read_text(task.view, item.name)
+        except ToolError as error:
+            item.content = f"({error})"
+    if item_prompts.size_of(item) > await item_prompts.room_for_items(at):
+        item.content = "(This file is too long to show here. Use repo__search and repo__read.)"
+    return task.model_copy(update={"items": {item_id: item}})
 
 
 async def _patches(at: Place, draft: Draft) -> list[Patch]:

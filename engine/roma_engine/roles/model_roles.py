@@ -71,7 +71,7 @@ class ModelRoles:
             prompts.append("too_hard")
         if run.spec.citations:
             prompts.append("citations")
-        if run.is_hosted(kind, "executor"):
+        if run.is_hosted(kind, "executor") and not run.spec.repository:  # Its own tools would edit the user's tree.
             prompts.append("host")
         if run.spec.repository:
             prompts.append("repository")
@@ -133,8 +133,8 @@ async def _execute_items(at: Place, brief: Brief) -> Result:
     prompts = ["batch" if items.is_batch(task) else "item"]
     if items.has_tools(task):
         prompts.append(subtask.kind)
-        if at.run.spec.repository:
-            prompts.append("repository")
+    if at.run.spec.repository and "repo" in [executor.partition("__")[0] for executor in subtask.executors]:
+        prompts = ["repository"]  # The item's own prompt asks for an answer, where this one is to make edits.
     talk = Conversation(at, "executor", prompts, kind=subtask.kind)
     if any(item.image for item in task.items.values()) and not (await talk.model.traits()).vision:
         raise Failure("unseen", f"It is an image, which {talk.model.name} cannot see. Rerun with a model that can.")
@@ -196,6 +196,9 @@ async def _with_all_inputs(at: Place, prompts: list[str]) -> Conversation:
 
 def _may_be_a_collection(at: Place) -> bool:
     """The pattern takes many words to teach, and needs the tool that lists items."""
+    spec = at.run.spec
+    if spec.repository and not spec.files:
+        return False  # Its advice on batches and tables is wrong for edits.
     return "files" in at.run.toolbox.toolkits
 
 

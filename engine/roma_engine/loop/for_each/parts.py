@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from roma_engine.loop.node import Node
+from roma_engine.loop.patches import edits_its_item
 from roma_engine.roles import items as item_prompts
 from roma_engine.roles.sections import instructions
 from roma_engine.text.strings import pieces, size_in_bytes
@@ -15,6 +16,8 @@ _PART_ID = re.compile(r"part-(\d+)-(\d+)")  # Where the part starts and ends, wh
 
 
 async def fits(node: Node) -> bool:
+    if await edits_its_item(node.at("execute")):
+        return True  # Notes on its parts would change nothing. It reads the file with its tools.
     if node.prepared or node.at("execute").has_begun():
         return True
     if node.at("plan").has_begun():

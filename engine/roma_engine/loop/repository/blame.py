@@ -16,6 +16,10 @@ _FAILURE = re.compile(r"fail|error|exception|panic|not ok|[✗✘✕]", re.IGNOR
 _LOCATION = re.compile(r'\.\w+(:\d|", line \d|\(\d)')
 _VARYING = re.compile(r"0x[0-9a-f]+|(?<![\w\[.#/-])\d[\d.]*\s?(m?s\b)?|[=_-]{4,}")  # Times, counts and line numbers.
 _PATH = re.compile(r"[\w@+./-]+")
+_PYTHON_FRAME = re.compile(r'^\s*File ".+", line \d+|^\S+\.py:\d+: ?(in \S+|\w+)?$')
+_CALLED_FROM = re.compile(r"^\s+at .+:\d+")  # JavaScript and Java, which list the innermost frame first.
+_TRACEBACK_START = re.compile(r"^(___+ .+ ___+|Traceback \(most recent call last\):)$")
+_CHAINED = re.compile(r"^(During handling of the above exception|The above exception was the direct cause)")
 _TEST_AFFIX = re.compile(r"^test_|_test$|\.(test|spec)$")
 
 
@@ -33,9 +37,13 @@ def is_as_before(before: CheckOutcome, after: CheckOutcome, changed: Collection[
     return not (_beyond(old, new) and _named_in(new, changed))
 
 
-def files_at_fault(before: CheckOutcome, after: CheckOutcome, changed: Collection[str]) -> set[str]:
+def files_at_fault(
+    before: CheckOutcome, after: CheckOutcome, changed: Collection[str], *, with_callers: bool = False
+) -> set[str]:
     """The changed files that the most telling lines of the output name."""
     lines = _lines(after.output)
+    if not with_callers:
+        lines = _without_callers(lines, changed)
     new = _beyond(lines, _lines(before.output))
     pointing = [line for line in new if _FAILURE.search(line) or _LOCATION.search(line)]
     return (
@@ -44,6 +52,30 @@ def files_at_fault(before: CheckOutcome, after: CheckOutcome, changed: Collectio
         or _named_in(new, changed)
         or _named_in(_complaints(after.output), changed)
     )
+
+
+def _without_callers(lines: Sequence[str], changed: Collection[str]) -> list[str]:
+    """A traceback passes through many files. Of those that were changed, keep only the innermost."""
+    kept: list[str] = []
+    innermost: int | None = None  # Its index among the kept lines.
+    is_consequence = False
+    previous = ""
+    for line in lines:
+        is_new_stack = _CALLED_FROM.match(line) and not _CALLED_FROM.match(previous)
+        if is_new_stack or (_TRACEBACK_START.match(line) and not _CHAINED.match(previous)):
+            innermost = None
+            is_consequence = False
+        is_consequence = is_consequence or bool(_CHAINED.match(line))
+        previous = line
+        is_frame = _PYTHON_FRAME.match(line) or _CALLED_FROM.match(line)
+        if not is_frame or not _named_in([line], changed):
+            kept.append(line)
+        elif innermost is None:
+            innermost = len(kept)
+            kept.append(line)
+        elif _PYTHON_FRAME.match(line) and not is_consequence:
+            kept[innermost] = line
+    return kept
 
 
 def _lines(output: str) -> list[str]:

@@ -54,14 +54,21 @@ async def check_and_repair(node: Node, result: Result) -> str:
 async def _check_until_it_passes(node: Node, tree: Merged, before: CheckOutcome) -> str:
     """Add repairs to the tree, and a gap if the check fails in the end. Returns the verdict."""
     outcome = await check_step(node.at("check1"), tree.view) if tree.view else before
+    idle: set[str] = set()  # The leaves that saw nothing to mend in this very output.
     for number in range(1, node.run.limits.max_repairs + 1):
-        if outcome.passed or blame.is_as_before(before, outcome, _files_of(tree.patches)):
+        changed = _files_of(tree.patches)
+        if outcome.passed or blame.is_as_before(before, outcome, changed):
             break
+        at_fault = blame.files_at_fault(before, outcome, changed, with_callers=number > 1)
+        concerned = _leaves_concerned(node, tree.patches, at_fault)
+        leaves = {node_id: patches for node_id, patches in concerned.items() if node_id not in idle}
         view = dict(tree.view)
-        await _repair(node.at(f"repair{number}"), node, tree, before, outcome)
+        await _repair(node.at(f"repair{number}"), node, tree, leaves, _objection(node, before, outcome))
         if tree.view == view:
-            break
-        outcome = await check_step(node.at(f"check{number + 1}"), tree.view)
+            idle.update(leaves)
+        else:
+            idle.clear()
+            outcome = await check_step(node.at(f"check{number + 1}"), tree.view)
 
     if outcome.passed:
         return "The check passes."
@@ -80,12 +87,14 @@ def _files_of(patches: list[Patch]) -> set[str]:
     return {path for patch in patches for path in (*patch.files, patch.item) if path}
 
 
-async def _repair(at: Place, node: Node, tree: Merged, before: CheckOutcome, outcome: CheckOutcome) -> None:
-    leaves = _leaves_concerned(node, tree.patches, blame.files_at_fault(before, outcome, _files_of(tree.patches)))
-    lines = [instructions(at.run, "check_failed"), f"The check {outcome.ending}."]
+def _objection(node: Node, before: CheckOutcome, outcome: CheckOutcome) -> str:
+    lines = [instructions(node.run, "check_failed"), f"The check {outcome.ending}."]
     if not before.passed:
         lines.append("It failed on the untouched tree too, so leave alone any failure that is not part of the job.")
-    objection = "\n".join([*lines, tagged("tool_output", _ends_of(outcome.output, OUTPUT_IN_PROMPT))])
+    return "\n".join([*lines, tagged("tool_output", _ends_of(outcome.output, OUTPUT_IN_PROMPT))])
+
+
+async def _repair(at: Place, node: Node, tree: Merged, leaves: dict[str, list[Patch]], objection: str) -> None:
     results: dict[str, Result] = {}
 
     async def repair(node_id: str) -> None:

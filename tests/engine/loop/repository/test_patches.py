@@ -265,3 +265,14 @@ async def test_a_search_lists_the_files_to_edit(home):
     async with inside(migrating()) as host:
         await host.solve(goal="Go", repository=str(folder), subtasks=subtasks)
     assert sorted(first_turns(host.calls)) == [f"Change src/m{number}.py" for number in (1, 3, 4)]
+
+
+async def test_a_file_too_long_for_a_prompt_has_one_leaf_that_edits_it(home):
+    folder = repository(home, {"src/long.py": "filler = 0\n" * 50_000 + "value = old()\n"})
+    subtasks = [call("files", "search", pattern="old", files_only=True), each_file("")[1]]
+    async with inside(migrating()) as host:
+        result, _ = await approve_all(host, await host.solve(goal="Go", repository=str(folder), subtasks=subtasks))
+    assert result["status"] == "completed"
+    assert first_turns(host.calls) == ["Change src/long.py"]
+    assert "too long to show" in host.calls[0].text
+    assert (folder / "src/long.py").read_text().endswith("value = new()\n")
