@@ -94,12 +94,12 @@ async def list_(context: ToolContext, path: str = "", page: int = 1) -> ToolResu
     paths = await draft.repository.paths(draft.view)
     prefix = f"{path}/" if path else ""
     inside = [name.removeprefix(prefix).partition("/") for name in paths if name.startswith(prefix)]
-    entries: list[Any] = list(dict.fromkeys(f"{prefix}{name}{slash}" for name, slash, _ in inside))
+    entries = list(dict.fromkeys(f"{prefix}{name}{slash}" for name, slash, _ in inside))
     if not entries:
         entries = await run_sync(matching, paths, path)
     if path and not entries:
         raise ToolError(f"Nothing in the repository matches {path}. List the folder above it.")
-    return ToolResult(text=_page(entries, page, "entries"), data=entries)
+    return ToolResult(text=_page(entries, page, "entries"), data=[*entries])
 
 
 def _page(lines: list[str], page: int, unit: str) -> str:
