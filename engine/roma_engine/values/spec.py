@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 from roma_engine.values.patches import Snapshot
-from roma_engine.values.tasks import Combine, Finding, Strict, Subtask
+from roma_engine.values.tasks import Combine, Finding, Override, Strict, Subtask
 
 Review = Literal["plan", "all_plans", "results", "answer"]
 Verify = Literal["root", "all", "off"]
@@ -45,6 +45,20 @@ class Limits(Strict):
         return Limits(**{**dict(self), **granted})
 
 
+class Derivation(BaseModel):
+    """The run that a rerun or a follow-up was made from, and what a rerun was asked to change. It is only shown."""
+
+    kind: Literal["rerun", "follow_up"]
+    run_id: str
+    node_id: str | None = None
+    override: Override = Field(default_factory=Override)
+    refresh: bool = False
+    changed_files: str = Field(default="", description="In a refresh: the names of some, and a count of the rest.")
+    unsteered: bool = False
+    has_new_context: bool = False
+    max_cost_usd: float | None = None
+
+
 class Spec(BaseModel):
     goal: str
     context: str = ""
@@ -73,6 +87,7 @@ class Spec(BaseModel):
         default_factory=list, description="Calls of unknown outcome in the runs that this redoes."
     )
     family: str = Field(default="", description="Of a rerun: the id of the first run that it stems from.")
+    derivation: Derivation | None = None
     chain_depth: int = 0
     traceparent: str | None = None
 

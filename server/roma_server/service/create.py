@@ -15,7 +15,7 @@ from roma_engine.runtime.journal import dump
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import Workspace, history
-from roma_engine.values.spec import ROOT, Spec
+from roma_engine.values.spec import ROOT, Derivation, Spec
 from roma_engine.values.tasks import Finding, Notice
 from roma_server.config import profiles
 from roma_server.config.settings import KINDS, Settings
@@ -44,6 +44,7 @@ async def create_from_arguments(
         inputs = finished_step(ROOT, "files", output="{}")
         inherited = []
         if earlier:
+            spec.derivation = Derivation(kind="follow_up", run_id=earlier.id)
             spec.earlier = await _findings_of(wiring.store, earlier)
             inherited = await _copy_files_of(wiring.store, earlier, workspace, inputs)
         selection = await to_thread.run_sync(copies.select, given.files, settings.roots, caller, inputs.files)

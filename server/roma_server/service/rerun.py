@@ -12,7 +12,7 @@ from roma_engine.history.reuse import Record
 from roma_engine.history.tree import Node, result_schema
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.workspace import Workspace
-from roma_engine.values.spec import ROOT, Spec
+from roma_engine.values.spec import ROOT, Derivation, Spec
 from roma_engine.values.tasks import Override
 from roma_server.config import profiles
 from roma_server.config.settings import Settings
@@ -57,6 +57,17 @@ async def create_rerun(
         kept = with_override(kept, given.node_id, override)
     spec.doubts = sorted({*spec.doubts, *doubts(steps)})
     spec.family = spec.family or original.id
+    spec.derivation = Derivation(
+        kind="rerun",
+        run_id=original.id,
+        node_id=change.node_id,
+        override=override,
+        refresh=given.refresh,
+        changed_files=some_of(inputs.changed),
+        unsteered=given.unsteered,
+        has_new_context=given.context not in (None, spec.context),
+        max_cost_usd=given.max_cost_usd,
+    )
     _update_spec(spec, settings, caller, given)
 
     async with new_workspace(wiring) as workspace:

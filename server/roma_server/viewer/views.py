@@ -9,8 +9,9 @@ from typing import Any
 from anyio import to_thread
 from pydantic import Field
 
-from roma_engine import Result
+from roma_engine import Decision, Result
 from roma_engine.errors import NotFound, unknown
+from roma_engine.models.protocol import Host
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.text.strings import shorten
 from roma_engine.values.spec import ROOT
@@ -19,12 +20,16 @@ from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
 from roma_server.service import traces
 from roma_server.service.runs import Runs, State
+from roma_server.service.state import count_pending
+from roma_server.viewer.about import about
 from roma_server.viewer.markdown import Element, elements
 
 LONGEST_TEXT = 200_000  # Characters shown of a file, or of one text in a step.
 SHORTEST_PAUSE = 2  # Seconds.
 _SNIFFED_BYTES = 4096  # A file with a NUL this early is taken to be binary.
-VIEWS = ("setup", "run", "tree", "node", "step", "file")
+MOST_WAITING_RUNS = 200
+CALLER_VIEWS = ("caller", "waiting")  # These name no run.
+VIEWS = ("setup", "about", "run", "tree", "node", "step", "file")
 
 
 class Query(arguments.Arguments):
@@ -36,13 +41,19 @@ class Query(arguments.Arguments):
 
 
 async def read(runs: Runs, caller: Caller, name: str, parameters: Mapping[str, str]) -> State:
-    if name not in VIEWS:
-        raise NotFound(unknown("view", name, VIEWS))
+    if name not in VIEWS + CALLER_VIEWS:
+        raise NotFound(unknown("view", name, VIEWS + CALLER_VIEWS))
+    if name == "caller":
+        return {"name": caller.name}
+    if name == "waiting":
+        return await _waiting(runs, caller)
     if name == "setup":
-        return {"profiles": profiles.descriptions(settings.load())}
+        return _setup(runs, caller)
     query = Query.model_validate(dict(parameters))
     run = await runs.get(caller, query.run_id)
     match name:
+        case "about":
+            return await about(runs, caller, run)
         case "run":
             return await _run(runs, run)
         case "tree":
@@ -55,15 +66,38 @@ async def read(runs: Runs, caller: Caller, name: str, parameters: Mapping[str, s
             return _file(await runs.file(caller, run.id, query.path))
 
 
+def _setup(runs: Runs, caller: Caller) -> State:
+    current = settings.load()
+    models = runs.wiring.models(current).values()
+    return {
+        "profiles": profiles.descriptions(current),
+        "has_model": not all(isinstance(model, Host) for model in models),
+        "settings_file": str(settings.home() / "roma.toml") if caller.admin else None,
+    }
+
+
+async def _waiting(runs: Runs, caller: Caller) -> State:
+    """The runs in which an approval waits. Their status does not say so while other branches work."""
+    entries = []
+    for run in await runs.store.runs_that_need_a_person(caller.only_runs_of, MOST_WAITING_RUNS):
+        entry = await traces.listed_run(runs.store, runs.runner, run)
+        approval_count, _ = await count_pending(runs.store, run)
+        entries.append({**entry.as_json(), "approval_count": approval_count})
+    return {"runs": entries}
+
+
 async def _run(runs: Runs, run: RunRecord) -> State:
     state = await runs.state(run)
     now = run.ended or time.time()
+    approval_count, _ = await count_pending(runs.store, run)
     return {
         **state,
         "started": run.started,
         "now": now,
         "pauses": await _pauses(runs, run, now),
         "goal": run.goal,
+        "approval_count": approval_count,
+        "guidance": [steer.model_dump() for steer in await runs.store.steers(run.id)],
         "rendered": await _rendered(state["answer"]),
     }
 
@@ -116,11 +150,24 @@ async def _node(runs: Runs, run: RunRecord, node_id: str) -> State:
             view["result"] = result.model_dump(exclude={"data"})
             if not result.raw and result.data is None:
                 view["rendered"] = await _rendered(result.text)
+        elif step.role == "approval":
+            asked = await runs.store.step(run.id, node.id, step.path, inputs=True)
+            view["steps"].append(_approval_entry(asked or step))
         elif step.path in tool_calls:
             view["steps"].append(_tool_call_entry(tool_calls[step.path]))
         else:
             view["steps"].append(traces.step_entry(step))
     return view
+
+
+def _approval_entry(step: Step) -> State:
+    """Its step is done whatever the person said, so the page needs the decision too."""
+    entry = traces.step_entry(step)
+    approval = json.loads(step.inputs or "{}")
+    entry["asks_about"] = approval.get("tool") or approval.get("kind")
+    if entry["state"] == "done":
+        entry["decision"] = Decision.model_validate_json(step.output).decision
+    return entry
 
 
 def _tool_call_entry(step: Step) -> State:

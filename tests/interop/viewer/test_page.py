@@ -7,24 +7,13 @@ import anyio
 from playwright.async_api import expect
 
 from roma_engine import Source, Tool, ToolContext, Toolkit, ToolResult
+from tests.interop.viewer.browsing import button, leaf, show
 from tests.provider import splitting
 from tests.served import served
 
 
-def button(scope, name):
-    return scope.get_by_role("button", name=name, exact=True)
-
-
 def row(page, node_id):
     return page.locator(f'[data-id="{node_id}"]')
-
-
-def leaf(key, **fields):
-    return {"id": key, "goal": key, "atomic": True, **fields}
-
-
-async def show(page, host, result):
-    await page.goto(f"{host.url}/#run={result['run_id']}")
 
 
 async def test_start_edit_and_approve_watch_open_and_rerun(page):

@@ -1,21 +1,46 @@
 // The list of runs.
 import { alertLine, coalesced, fill, h, icon, iconButton, keyed, redraw } from "./common/dom.js";
-import { ago, isFinal, statusLook, statusName } from "./common/format.js";
+import { ago, counted, isFinal, statusLook, statusName } from "./common/format.js";
 import { server } from "./server/server.js";
+import { session, signOut } from "./server/session.js";
 import { openStart } from "./start.js";
 
 const LIST_MILLISECONDS = 3000;
+const LONGEST_QUERY = 500;
 
 function switchTheme() {
   const { dataset } = document.documentElement;
   const dark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  localStorage.setItem("roma-theme", (dataset.theme = dark ? "light" : "dark"));
+  dataset.theme = dark ? "light" : "dark";
+  localStorage.setItem("roma-theme", dataset.theme);
+}
+
+function signedInAs() {
+  if (!session.token) return null;
+  const name = session.name || "The operator";
+  return h("footer", {}, h("small", { title: name }, name), h("button.plain", { onclick: signOut }, "Sign out"));
 }
 
 export function sidebar(showRun) {
-  let [runs, pages, current] = [[], 1, null];
-  const [list, alert] = [h("ul"), alertLine()];
-  const older = h("button.plain", { hidden: true, onclick: () => refresh(pages++) }, "Show older runs");
+  let runs = [];
+  /** The runs in which approvals wait, however old, by id. */
+  let waiting = new Map();
+  let pages = 1;
+  let current = null;
+
+  const list = h("ul");
+  const alert = alertLine();
+  const nothing = h("p.nothing", { hidden: true }, "No run's goal or answer has those words.");
+  const older = h("button.plain", { hidden: true, onclick: showOlder }, "Show older runs");
+  const needsYou = h("button.needs-you", { hidden: true, "aria-pressed": "false", onclick: switchToWaiting });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search runs",
+    "aria-label": "Search runs",
+    maxlength: LONGEST_QUERY,
+    oninput: searchAnew,
+  });
+  const menu = iconButton("menu", "Show or hide the runs", () => element.classList.toggle("open"));
   const element = h(
     "nav.sidebar",
     { "aria-label": "Runs" },
@@ -25,31 +50,70 @@ export function sidebar(showRun) {
       h("span.logo", {}, icon("logo")),
       h("b", {}, "ROMA"),
       iconButton("theme", "Switch between light and dark", switchTheme),
-      iconButton("menu", "Show or hide the runs", () => element.classList.toggle("open")),
+      menu,
     ),
     h("button.primary", { onclick: () => openStart(showRun) }, icon("plus"), "New run"),
-    h(".list", {}, alert, list, older),
+    h(".finder", {}, search, needsYou),
+    h(".list", {}, alert, nothing, list, older),
+    signedInAs(),
   );
 
+  const showsOnlyWaiting = () => needsYou.ariaPressed === "true";
+
+  function showOlder() {
+    pages++;
+    refresh();
+  }
+
+  function searchAnew() {
+    pages = 1;
+    needsYou.ariaPressed = "false";
+    refresh();
+  }
+
+  function switchToWaiting() {
+    needsYou.ariaPressed = String(!showsOnlyWaiting());
+    refresh();
+  }
+
   function drawEntry({ firstChild: link }, { run_id, goal, status, progress, started_at }) {
-    const facts = `${statusName(status)} · ${isFinal(status) ? ago(Date.parse(started_at)) : `${progress.done}/${progress.total}`}`;
+    const approvals = waiting.get(run_id)?.approval_count;
+    const shownStatus = approvals && status === "running" ? "needs_approval" : status;
+    const when = isFinal(status) ? ago(Date.parse(started_at)) : `${progress.done}/${progress.total}`;
+    const facts = [statusName(shownStatus), approvals && `${approvals} waiting`, when].filter(Boolean).join(" · ");
     link.ariaCurrent = run_id === current ? "page" : null;
-    redraw(link, facts, () => [icon(statusLook(status)), h("span", {}, goal), h("small", {}, facts)]);
+    link.classList.toggle("needs-person", Boolean(approvals) || status === "interrupted");
+    redraw(link, facts, () => [icon(statusLook(shownStatus)), h("span", {}, goal), h("small", {}, facts)]);
   }
 
   function draw() {
+    if (!waiting.size) needsYou.ariaPressed = "false";
+    needsYou.hidden = !waiting.size;
+    needsYou.textContent = `${counted(waiting.size, "run")} waiting for you`;
+    menu.classList.toggle("marked", waiting.size > 0);
+    const shown = showsOnlyWaiting() ? [...waiting.values()] : runs;
     const entry = ({ run_id }) => h("li", {}, h("a", { href: `#${new URLSearchParams({ run: run_id })}` }));
-    keyed(list, runs, (run) => run.run_id, entry, drawEntry);
+    keyed(list, shown, (run) => run.run_id, entry, drawEntry);
+  }
+
+  async function readPages(query) {
+    const read = [await server.runs({ query })];
+    while (read.length < pages && read.at(-1).next_cursor) {
+      read.push(await server.runs({ query, cursor: read.at(-1).next_cursor }));
+    }
+    return read;
   }
 
   const refresh = coalesced(async () => {
+    const query = search.value.trim();
     try {
-      const read = [await server.runs()];
-      while (read.length < pages && read.at(-1).next_cursor) read.push(await server.runs(read.at(-1).next_cursor));
+      const [read, needing] = await Promise.all([readPages(query), server.view("waiting", {})]);
       runs = read.flatMap((page) => page.runs);
-      older.hidden = !read.at(-1).next_cursor;
+      waiting = new Map(needing.runs.map((run) => [run.run_id, run]));
       fill(alert);
       draw();
+      older.hidden = !read.at(-1).next_cursor || showsOnlyWaiting();
+      nothing.hidden = !query || list.children.length > 0;
     } catch (error) {
       redraw(alert, [error.message, alert.textContent], () => error.message);
     }
@@ -59,7 +123,7 @@ export function sidebar(showRun) {
   return {
     element,
     refresh,
-    newest: () => runs[0]?.run_id,
+    newest: async () => (await server.runs({})).runs[0]?.run_id,
 
     mark(runId) {
       current = runId;
@@ -67,9 +131,13 @@ export function sidebar(showRun) {
       draw();
     },
 
-    update({ run_id, status, progress }) {
-      const listed = runs.find((run) => run.run_id === run_id);
-      if (listed) draw(Object.assign(listed, { status, progress }));
+    update({ run_id, status, progress, approval_count }) {
+      const listed = runs.find((run) => run.run_id === run_id) ?? waiting.get(run_id);
+      if (!listed) return;
+      Object.assign(listed, { status, progress });
+      if (approval_count) waiting.set(run_id, { ...listed, approval_count });
+      else waiting.delete(run_id);
+      draw();
     },
   };
 }

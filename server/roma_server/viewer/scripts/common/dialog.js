@@ -2,9 +2,9 @@ import { alertLine, h, iconButton } from "./dom.js";
 import { actionButton, settle } from "./buttons.js";
 
 /** A modal dialog. It holds no form, since a host's sandbox may forbid submitting one. Resolves when it closes. */
-export function openDialog({ title, body, confirm, action, danger = false, wide = false }) {
+export function openDialog({ title, body, confirm, action, danger = false, wide = false, look = "" }) {
   const alert = alertLine();
-  const dialog = h(wide ? "dialog.wide" : "dialog", { "aria-label": title, onkeydown });
+  const dialog = h(wide ? "dialog.wide" : "dialog", { class: look, "aria-label": title, onkeydown });
   const button = actionButton(danger ? ".danger" : ".primary", confirm, alert, async () => {
     await action();
     close();
@@ -14,7 +14,7 @@ export function openDialog({ title, body, confirm, action, danger = false, wide 
     settle(); // A double click must not reach what lay under the dialog.
   }
   function onkeydown(event) {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey || event.target.matches("input"))) {
+    if (confirm && event.key === "Enter" && (event.ctrlKey || event.metaKey || event.target.matches("input"))) {
       event.preventDefault();
       button.click();
     }

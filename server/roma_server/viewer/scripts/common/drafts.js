@@ -50,6 +50,7 @@ export function draftOf(...names) {
   return {
     read: (name) => values[name],
     write,
+    isEmpty: () => Object.keys(values).length === 0,
 
     /** Give a control what was typed into it before, and keep what is typed from now on. Returns the control. */
     keep(name, control) {
@@ -76,6 +77,7 @@ export function draftOf(...names) {
 }
 
 export function discardAllDrafts() {
+  openDrafts.clear();
   unstoredDrafts.clear();
   for (const key of Object.keys(sessionStorage)) if (key.startsWith(DRAFT_PREFIX)) sessionStorage.removeItem(key);
 }

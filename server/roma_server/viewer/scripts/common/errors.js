@@ -23,6 +23,21 @@ const PLAINER_WORDS = [
   [/^it /, "This "],
 ];
 
+/** The server writes for a model that calls its tools. These are the sentences that a person here may meet. */
+const PAGE_WORDS = [
+  [/^Run '.*' was not found\..*/s, "This run does not exist, has been deleted, or is someone else's."],
+  [/^(Node '.*') was not found\..*/s, "$1 is not in this run."],
+  [/^That run is still working\..*/s, "This run is still working. Wait for it, or cancel it first."],
+  [/^That run has ended, so there is nothing to steer.*/s, "This run has ended. To use this guidance, rerun a node."],
+  [/^The plan in subtasks cannot/, "The plan cannot"],
+  [/call rerun with unsteered once/, "press Run again once"],
+  [/use rerun with refresh\./, "press Run again."],
+  [/rerun this run with node_id "0"/, "rerun node 0"],
+  [/^The run met its limit max_cost_usd = .*/, "The run's cost limit left no room for this."],
+];
+
+export const inPageWords = (message) => PAGE_WORDS.reduce((text, rule) => text.replace(...rule), message);
+
 function inPlainerWords(complaint) {
   const rule = PLAINER_WORDS.find(([pattern]) => pattern.test(complaint));
   return rule ? complaint.replace(...rule) : complaint;
@@ -52,12 +67,12 @@ let clearFieldError = () => {};
 export function showError(error, alert) {
   const { control, message } = error;
   if (!control?.isConnected) {
-    fill(alert, message);
+    fill(alert, inPageWords(message));
     return;
   }
   clearFieldError();
   const line = h("p.alert", { role: "alert", id: "field-error" }, message);
-  (control.closest(".field") ?? control.parentElement).append(line);
+  (control.closest(".field, fieldset") ?? control.parentElement).append(line);
   control.ariaInvalid = "true";
   control.setAttribute("aria-describedby", line.id);
   clearFieldError = () => {

@@ -4,7 +4,7 @@ import { h, icon } from "./dom.js";
 const RUN_STATUSES = {
   running: ["Running", "running"],
   needs_approval: ["Needs approval", "waiting"],
-  needs_input: ["Waiting for the host", "waiting"],
+  needs_input: ["Needs a reply", "waiting"],
   interrupted: ["Interrupted", "partial"],
   cancelled: ["Cancelled", "stopped"],
 };
@@ -28,6 +28,9 @@ export function money(dollars) {
   if (dollars == null) return "unknown";
   return dollars && dollars < 0.0001 ? "<$0.0001" : `$${dollars.toFixed(dollars && dollars < 0.1 ? 4 : 2)}`;
 }
+
+/** A limit, with every digit that was given. */
+export const dollars = (amount) => `$${amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 8 })}`;
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 export const tokens = (usage) => COMPACT.format(usage.input_tokens + usage.output_tokens);

@@ -1,5 +1,6 @@
 // A result as prose, with its sources.
 import { h, section } from "./dom.js";
+import { inPageWords } from "./errors.js";
 
 const PROSE_TAGS = /^(p|h[1-6]|[uo]l|li|blockquote|pre|code|em|strong|s|hr|br|table|thead|tbody|t[rhd])$/;
 
@@ -46,7 +47,7 @@ export function sourceList(sources) {
 
 export function gapList(gaps, select) {
   const entry = ({ node_id, goal, reason }) =>
-    h("li", {}, nodeLink(node_id, select), " ", h("b", {}, goal.slice(0, 300)), h("p", {}, reason));
+    h("li", {}, nodeLink(node_id, select), " ", h("b", {}, goal.slice(0, 300)), h("p", {}, inPageWords(reason)));
   return gaps.length > 0 && section("What is missing", h("ul.gaps", {}, gaps.slice(0, 200).map(entry)));
 }
 

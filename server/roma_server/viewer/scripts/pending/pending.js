@@ -1,102 +1,137 @@
-// What a run waits for: approvals from a person, and requests that the host usually answers.
-import { alertLine, field, fill, h, icon } from "../common/dom.js";
-import { actionButton } from "../common/buttons.js";
-import { counted, money, shownJson } from "../common/format.js";
-import { planEditor } from "./plan.js";
-import { nodeLink } from "../common/prose.js";
+// All that a run waits for, and the sending of a person's decisions and replies.
+import { steadily } from "../common/buttons.js";
+import { h, keyed } from "../common/dom.js";
+import { counted } from "../common/format.js";
 import { act } from "../server/server.js";
+import { approvalCard, pendingDraft, requestCard } from "./cards.js";
+import { lateNotice, suppliedFor } from "./late.js";
+import { canDecideTogether, openSeveral } from "./several.js";
 
-const APPROVAL_TITLES = {
-  plan: "Approve this plan?",
-  result: "Accept this result?",
-  tool: "Allow this tool call?",
-  retry: "Make this tool call again?",
-  question: "A question for you",
-};
+const LOST_DECISIONS = { approve: "your approval", revise: "your revision", reject: "your rejection" };
 
-function editorFor(approval, onEdit) {
-  if (approval.kind === "plan") return planEditor(approval, onEdit);
-  if (approval.kind === "tool" || approval.kind === "retry") {
-    const call = h("pre", { tabindex: 0 }, h("b", {}, approval.tool), " ", shownJson(approval.arguments ?? {}));
-    return { element: call, edits: () => null };
+export function pendingList(runId, { select, refresh, focusTree }) {
+  let items = [];
+  /** The calls that have been sent and not answered, each as the ids that it is for. */
+  const underWay = new Set();
+  const toldOf = new Set();
+
+  const count = h("b");
+  const several = h("button", { onclick: () => openSeveral(decidableTogether(), decide) }, "Decide several…");
+  const bar = h(".count", {}, count, several);
+  const notices = h(".cards");
+  const cards = h(".cards");
+  const element = h(".pending", { hidden: true }, notices, bar, cards);
+
+  const hasDraft = (item) => !pendingDraft(runId, item).isEmpty();
+  const waits = (item) => items.some(({ id }) => id === item.id);
+  const decidableTogether = () => items.filter((item) => canDecideTogether(item) && !hasDraft(item));
+
+  function hideIfEmpty() {
+    element.hidden = !items.length && !notices.children.length;
   }
-  const text = h("textarea", { rows: 3, value: approval.result ?? "", oninput: onEdit });
-  const original = text.value;
-  const asks = approval.kind === "question";
-  const schema = approval.output_schema && `JSON that fits ${JSON.stringify(approval.output_schema)}`;
-  return {
-    element: field(asks ? "Your answer" : "Result", text, schema),
-    edits: () => (asks || text.value !== original ? { result: text.value } : null),
-  };
-}
 
-export function approvalCard(approval, runId, { select, refresh }) {
-  const { id, kind, node_id, goal, note, estimate } = approval;
-  const alert = alertLine();
-  const feedback = h("input", { placeholder: "Feedback (needed to revise)", "aria-label": "Feedback" });
-  const label = () => (kind === "question" ? "Send answer" : editor.edits() ? "Approve with edits" : "Approve");
-  const editor = editorFor(approval, () => fill(approve, label()));
-  const decide = (decision) => async () => {
-    const edits = decision === "approve" && editor.edits();
-    const result = await act("approve", {
-      run_id: runId,
-      approval_ids: [id],
-      decision,
-      feedback: feedback.value,
-      ...edits,
+  function tellTooLate(item, supplied, lost) {
+    if (toldOf.has(item.id)) return;
+    toldOf.add(item.id);
+    const draft = pendingDraft(runId, item);
+    function dismiss() {
+      steadily(() => notice.remove());
+      hideIfEmpty();
+      focusNext();
+    }
+    const notice = lateNotice(item, supplied, draft, lost, dismiss);
+    draft.discard();
+    steadily(() => {
+      notices.append(notice);
+      hideIfEmpty();
+      notice.scrollIntoView({ block: "nearest" });
     });
-    if (result.not_applied) throw new Error(`Your decision was not applied. ${result.not_applied[0].message}`);
-    if (result.approvals.some((other) => other.id === id))
-      throw new Error("This was not confirmed in the host's dialog, so it still waits.");
-    await refresh();
-  };
-  const approve = actionButton(".primary", label(), alert, decide("approve"));
-  const endsRun = node_id === "0" && (kind === "plan" || kind === "result");
-  const cost = estimate?.cost_usd == null ? "" : `, ${money(estimate.cost_usd)}`;
-  return h(
-    "section.card",
-    { "aria-label": `${APPROVAL_TITLES[kind]} Node ${node_id}` },
-    h(
-      "header",
-      {},
-      icon("waiting"),
-      h("h2", {}, APPROVAL_TITLES[kind]),
-      nodeLink(node_id, select),
-      estimate && h("small", { title: estimate.note }, `Roughly ${counted(estimate.model_calls, "model call")}${cost}`),
-    ),
-    (node_id !== "0" || kind === "question") && h("p.task", { tabindex: 0 }, goal),
-    note && h("p.note", {}, note),
-    editor.element,
-    h(
-      "footer",
-      {},
-      alert,
-      feedback,
-      actionButton(".quiet-danger", endsRun ? "Reject and end run" : "Reject", alert, decide("reject")),
-      (kind === "plan" || kind === "result") && actionButton("", "Revise", alert, decide("revise")),
-      approve,
-    ),
-  );
-}
+  }
 
-export function requestCard({ id, node_id, role, prompt }, runId, { refresh }) {
-  const [alert, text] = [alertLine(), h("textarea", { rows: 3 })];
-  async function respond() {
-    await act("respond", { run_id: runId, answers: [{ id, text: text.value }] });
+  /** If the call fails once a card has gone, that card cannot show the error, so a notice says what stands. */
+  async function sendFor(sent, verb, given) {
+    const ids = sent.map((item) => item.id);
+    underWay.add(ids);
+    try {
+      return await act(verb, { run_id: runId, ...given });
+    } catch (error) {
+      const gone = sent.filter((item) => !waits(item));
+      await tellOfOthers(gone, given.decision);
+      throw error;
+    } finally {
+      underWay.delete(ids);
+    }
+  }
+
+  /** Tell of each approval that holds another decision than this one. */
+  async function tellOfOthers(approvals, decision) {
+    for (const approval of approvals.filter((item) => item.kind)) {
+      const supplied = await suppliedFor(runId, approval);
+      if (supplied?.decision !== decision) tellTooLate(approval, supplied, LOST_DECISIONS[decision]);
+    }
+  }
+
+  async function decide(approvals, given) {
+    const ids = approvals.map((approval) => approval.id);
+    const result = await sendFor(approvals, "approve", { approval_ids: ids, ...given });
+    if (result.approvals.some(({ id }) => ids.includes(id))) {
+      throw new Error("This was not confirmed in the host's dialog, so it still waits.");
+    }
+    for (const { id, decision } of result.not_applied ?? []) {
+      const approval = approvals.find((approval) => approval.id === id);
+      const supplied = (await suppliedFor(runId, approval)) ?? { decision };
+      const lost = decision === given.decision ? "your version" : LOST_DECISIONS[given.decision];
+      tellTooLate(approval, supplied, lost);
+    }
+    if (result.not_applied?.length < approvals.length) await tellOfOthers(approvals, given.decision); // It names a few.
+    for (const approval of approvals) pendingDraft(runId, approval).discard();
     await refresh();
   }
-  return h(
-    "details.card.request",
-    {},
-    h(
-      "summary",
-      {},
-      icon("chevron"),
-      `Node ${node_id} waits for the host, as its ${role}`,
-      h("small", {}, "Open to answer it yourself"),
-    ),
-    h("pre", { tabindex: 0 }, prompt),
-    field("Reply", text),
-    h("footer", {}, alert, actionButton(".primary", "Send reply", alert, respond)),
-  );
+
+  async function respond(request, text) {
+    const draft = pendingDraft(runId, request);
+    await sendFor([request], "respond", { answers: [{ id: request.id, text }] });
+    const supplied = await suppliedFor(runId, request);
+    if (supplied && supplied.text !== text) tellTooLate(request, supplied, "your reply");
+    draft.discard();
+    await refresh();
+  }
+
+  /** To a card and not its button, so that a key that is held down decides nothing more. */
+  function focusNext() {
+    if (cards.firstChild) cards.firstChild.focus({ preventScroll: true });
+    else focusTree();
+  }
+
+  function makeCard(item) {
+    if (item.kind) return approvalCard(item, runId, { select, decide });
+    return requestCard(item, runId, { respond });
+  }
+
+  function drawCount({ approvals, approval_count: total = approvals.length }) {
+    const more = total > approvals.length ? ` The first ${approvals.length} are shown.` : "";
+    bar.hidden = total < 2;
+    count.textContent = `${counted(total, "approval")} wait for you.${more}`;
+    several.hidden = approvals.filter(canDecideTogether).length < 2;
+  }
+
+  async function noticeIfDraftIsLost(item) {
+    const isBeingSent = [...underWay].some((ids) => ids.includes(item.id));
+    if (isBeingSent || !hasDraft(item)) return;
+    const supplied = await suppliedFor(runId, item);
+    if (hasDraft(item)) tellTooLate(item, supplied, "what you wrote");
+  }
+
+  function update(run) {
+    const before = items;
+    const hadFocus = element.contains(document.activeElement);
+    items = [...run.approvals, ...run.requests];
+    drawCount(run);
+    keyed(cards, items, (item) => item.id, makeCard);
+    hideIfEmpty();
+    if (hadFocus && !element.contains(document.activeElement)) focusNext();
+    before.filter((item) => !waits(item)).forEach(noticeIfDraftIsLost);
+  }
+
+  return { element, update };
 }

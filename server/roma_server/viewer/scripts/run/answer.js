@@ -2,6 +2,7 @@
 import { alertLine, h, icon, section } from "../common/dom.js";
 import { actionButton } from "../common/buttons.js";
 import { openDialog } from "../common/dialog.js";
+import { inPageWords } from "../common/errors.js";
 import { counted, isFinal, shownJson } from "../common/format.js";
 import { gapList, prose, sourceList } from "../common/prose.js";
 import { server } from "../server/server.js";
@@ -36,6 +37,6 @@ export function answerPage(run, select) {
     gapList(run.gaps, select),
     sourceList(run.sources),
     run.artifacts.length > 0 && section("Files", h(".chips", {}, run.artifacts.map(file)), alert),
-    run.warnings.map((warning) => h("p.note", {}, warning)),
+    run.warnings.map((warning) => h("p.note", {}, inPageWords(warning))),
   );
 }

@@ -1,38 +1,23 @@
 // The panel about one node.
-import { alertLine, coalesced, field, fill, h, icon, iconButton, keyed, redraw, section } from "../common/dom.js";
-import { openDialog } from "../common/dialog.js";
-import { duration, figures, money, pill, tokens } from "../common/format.js";
+import { alertLine, coalesced, fill, h, icon, iconButton, keyed, redraw, section } from "../common/dom.js";
+import { inPageWords } from "../common/errors.js";
+import { duration, figures, isFinal, money, pill, tokens } from "../common/format.js";
 import { gapList, nodeLink, prose, sourceList } from "../common/prose.js";
-import { act, server } from "../server/server.js";
+import { server } from "../server/server.js";
+import { openRerun, openSteer } from "./actions.js";
 import { drawStep, newStep } from "./steps.js";
 
-function openRerun(query, goal, showRun) {
-  const [feedback, newGoal, result] = ["", goal, ""].map((value) => h("textarea", { rows: 3, value }));
-  const shownGoal = newGoal.value;
-  const body = [
-    h(
-      "p",
-      {},
-      "A new run redoes this node and what depends on it. The rest is kept at no cost, and this run stays as it is.",
-    ),
-    field("Guidance", feedback, "Optional"),
-    field("Goal", newGoal),
-    field("Corrected result", result, "Optional: used in place of solving the node"),
-  ];
-  async function action() {
-    const changes = { goal: newGoal.value === shownGoal ? null : newGoal.value, result: result.value.trim() || null };
-    showRun((await act("rerun", { ...query, ...changes, feedback: feedback.value })).run_id);
-  }
-  openDialog({ title: `Rerun from node ${query.node_id}`, body, confirm: "Rerun", action });
-}
+const OPEN_STATUSES = ["pending", "running", "waiting", "stopped"];
 
-export function nodePanel(runId, id, tree, { select, showRun }) {
+export function nodePanel(runId, id, tree, { select, showRun, refresh }) {
   const query = { run_id: runId, node_id: id };
   const [status, about, outcome, steps, alert] = [h("span"), h("div"), h("div"), h(".steps"), alertLine()];
   let detail = null;
+  let aboutRun = null;
+  const steer = h("button", { hidden: true, onclick: () => openSteer(query, refresh) }, "Steer");
   const rerun = h(
     "button",
-    { disabled: true, onclick: () => openRerun(query, detail.goal, showRun) },
+    { disabled: true, onclick: () => openRerun(query, detail.goal, aboutRun, showRun) },
     icon("rerun"),
     "Rerun",
   );
@@ -44,6 +29,7 @@ export function nodePanel(runId, id, tree, { select, showRun }) {
       {},
       h("h2", {}, `Node ${id}`),
       status,
+      steer,
       rerun,
       iconButton("close", "Close the node", () => select(null)),
     ),
@@ -55,12 +41,13 @@ export function nodePanel(runId, id, tree, { select, showRun }) {
     if (!node) return;
     const { usage, depends_on: needs } = node;
     const time = node.start ? duration(tree.seconds(node)) : "–";
+    steer.hidden = isFinal(run.status) || !OPEN_STATUSES.includes(node.status);
     rerun.disabled = !detail || run.status === "running";
     rerun.title = run.status === "running" ? "Wait for the run, or cancel it, to rerun a node" : "";
     redraw(status, node.status, () => pill(node.status));
     redraw(about, [usage, time, detail?.goal, node.note], () => [
       h("p.task", { tabindex: 0 }, detail?.goal ?? node.goal),
-      node.note && h("p.note", {}, node.note),
+      node.note && h("p.note", {}, inPageWords(node.note)),
       figures({ Kind: node.kind, Time: time, "Own tokens": tokens(usage), "Own cost": money(usage.cost_usd) }),
       needs.length > 0 &&
         section(
@@ -79,7 +66,7 @@ export function nodePanel(runId, id, tree, { select, showRun }) {
     try {
       detail = await server.view("node", query);
     } catch (error) {
-      return fill(alert, error.message);
+      return fill(alert, inPageWords(error.message));
     }
     const { result, rendered } = detail;
     fill(alert);
@@ -108,7 +95,8 @@ export function nodePanel(runId, id, tree, { select, showRun }) {
   return {
     id,
     element,
-    update(run) {
+    update(run, latestAbout) {
+      aboutRun = latestAbout;
       drawAbout((latestRun = run));
       if (!detail?.result) load();
     },

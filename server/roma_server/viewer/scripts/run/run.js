@@ -1,12 +1,15 @@
 // The page of one run. It only reads, until a person presses a button.
-import { alertLine, coalesced, fill, h, icon, iconButton, keyed, redraw, sleep } from "../common/dom.js";
-import { actionButton } from "../common/buttons.js";
+import { alertLine, coalesced, fill, h, icon, iconButton, redraw, sleep } from "../common/dom.js";
+import { actionButton, steadily } from "../common/buttons.js";
 import { answerPage } from "./answer.js";
-import { openDialog } from "../common/dialog.js";
+import { inPageWords } from "../common/errors.js";
+import { modelAdvice } from "../common/setup.js";
+import { openCancel, openDelete, openRunAgain, openSteer, redoGaps } from "./actions.js";
+import { guidanceList, sourceNotice, stopNotice } from "./notices.js";
 import { counted, duration, figures, isFinal, money, pill, tokens } from "../common/format.js";
 import { nodePanel } from "./node.js";
-import { approvalCard, requestCard } from "../pending/pending.js";
-import { act, server } from "../server/server.js";
+import { pendingList } from "../pending/pending.js";
+import { act, inHost, server } from "../server/server.js";
 import { treeView } from "./tree.js";
 
 const REFRESH_MILLISECONDS = 200;
@@ -16,7 +19,15 @@ export function runPage(runId, { showRun, showNode, onChange }) {
   let [run, panel, tabChosen] = [null, null, false];
   const tree = treeView(select, leaving.signal);
   const [status, title, buttons, totals] = [h("span", { role: "status" }), h("h1"), h(".buttons"), h(".totals")];
-  const [trouble, alert, notice, pending] = [alertLine(), alertLine(), h("div"), h(".pending")];
+  /** The server's views of these names. Each is null until it is read, and in a host that relays only tools. */
+  let about = null;
+  let setup = null;
+  const trouble = alertLine();
+  const alert = alertLine();
+  const notice = h(".notices");
+  const source = h(".notices");
+  const guidance = h("div");
+  const pending = pendingList(runId, { select, refresh: () => refresh(), focusTree: focusPane });
   const panes = { Tree: tree.element, Answer: h(".answer", { tabindex: 0 }) };
   const tabs = Object.keys(panes).map((name) => h("button", { role: "tab", onclick: () => chooseTab(name) }, name));
   const header = h(
@@ -24,16 +35,18 @@ export function runPage(runId, { showRun, showNode, onChange }) {
     {},
     h(".line", {}, status, h("span.id", {}, runId), buttons),
     title,
+    source,
     totals,
     trouble,
     alert,
     notice,
+    guidance,
   );
   const tabList = h(".tabs", { role: "tablist", onkeydown: switchTabs }, tabs);
   const element = h(
     ".run",
     { onkeydown: closeOnEscape },
-    h(".overview", {}, header, pending, tabList, Object.values(panes)),
+    h(".overview", {}, header, pending.element, tabList, Object.values(panes)),
   );
 
   function showTab(name) {
@@ -56,6 +69,11 @@ export function runPage(runId, { showRun, showNode, onChange }) {
     other.click();
   }
 
+  function focusPane() {
+    if (tree.element.hidden) tabList.querySelector("[aria-selected=true]").focus();
+    else tree.focus();
+  }
+
   function closeOnEscape({ key, target }) {
     if (key === "Escape" && panel && !target.matches("input, textarea")) select(null);
   }
@@ -63,33 +81,57 @@ export function runPage(runId, { showRun, showNode, onChange }) {
   function select(id) {
     if (id === (panel?.id ?? null)) return;
     panel?.element.remove();
-    panel = id && nodePanel(runId, id, tree, { select, showRun });
+    panel = id && nodePanel(runId, id, tree, { select, showRun, refresh });
     if (panel) {
       element.append(panel.element);
       chooseTab("Tree");
-      if (run) panel.update(run);
+      if (run) panel.update(run, about);
     }
     tree.mark(id);
     tree.focus();
     showNode(id);
   }
 
-  function confirmCancel() {
-    const body = h("p", {}, "Work stops at once. What is finished is kept, and a rerun can go on from there.");
-    const action = () => act("cancel", { run_id: runId }).then(refresh);
-    openDialog({ title: "Cancel this run?", body, confirm: "Cancel run", danger: true, action });
+  const canResume = () => run.status === "interrupted" || (run.status === "needs_input" && setup?.has_model === true);
+  const resume = () => act("solve", { run_id: runId }).then(refresh);
+
+  async function goOnWithModel() {
+    setup = await server.view("setup", {});
+    if (!setup.has_model) throw new Error("No model is set yet.");
+    await resume();
+  }
+
+  function liveButtons() {
+    return [
+      canResume() && actionButton(".primary", "Resume", alert, resume),
+      h("button", { onclick: () => openSteer({ run_id: runId, node_id: "0" }, refresh) }, "Steer"),
+      h("button", { onclick: () => openCancel(runId, refresh) }, "Cancel"),
+    ];
+  }
+
+  function finalButtons() {
+    const redo = () => redoGaps(run, about, showRun);
+    return [
+      run.status !== "completed" && actionButton("", [icon("rerun"), "Redo what is missing"], alert, redo),
+      h("button", { onclick: () => openRunAgain(run, about, showRun) }, "Run again"),
+    ];
   }
 
   function drawButtons() {
-    const resume = () => act("solve", { run_id: runId }).then(refresh);
-    const redo = async () => showRun((await act("rerun", { run_id: runId })).run_id);
     return [
-      run.status === "interrupted" && actionButton(".primary", "Resume", alert, resume),
-      isFinal(run.status) &&
-        run.status !== "completed" &&
-        actionButton("", [icon("rerun"), "Redo what is missing"], alert, redo),
-      !isFinal(run.status) && h("button", { onclick: confirmCancel }, "Cancel"),
+      isFinal(run.status) ? finalButtons() : liveButtons(),
+      server.remove && iconButton("bin", "Delete", () => openDelete(run, showRun)),
       server.canExpand?.() && iconButton("expand", "Full screen", server.expand),
+    ];
+  }
+
+  function drawNotices() {
+    const advice = run.requests.length > 0 && setup && modelAdvice(setup);
+    if (advice) advice.append(actionButton("", "I have set one: go on", alert, goOnWithModel));
+    return [
+      stopNotice(run, about),
+      advice,
+      run.omitted > 0 && h("p.note", {}, `${counted(run.omitted, "more item")} will appear as these are answered.`),
     ];
   }
 
@@ -97,7 +139,10 @@ export function runPage(runId, { showRun, showNode, onChange }) {
     const { usage, progress } = run;
     redraw(status, run.status, () => pill(run.status));
     redraw(title, run.goal, () => (title.title = run.goal));
-    redraw(buttons, run.status, drawButtons);
+    const hadFocus = buttons.contains(document.activeElement);
+    const offered = [isFinal(run.status), run.status === "completed", canResume()];
+    redraw(buttons, offered, drawButtons);
+    if (hadFocus && !buttons.contains(document.activeElement)) focusPane();
     redraw(totals, [usage, progress], () =>
       figures({
         Nodes: `${progress.done.toLocaleString("en")} of ${progress.total.toLocaleString("en")}`,
@@ -107,35 +152,43 @@ export function runPage(runId, { showRun, showNode, onChange }) {
         Cost: money(usage.cost_usd),
       }),
     );
-    redraw(notice, [run.error, run.omitted], () => [
-      run.error && h("p.notice", {}, run.error.message),
-      run.omitted > 0 && h("p.note", {}, `${counted(run.omitted, "more item")} will appear as these are answered.`),
-    ]);
-    const hadFocus = pending.contains(document.activeElement);
-    const card = (item) => (item.kind ? approvalCard : requestCard)(item, runId, { select, refresh });
-    keyed(pending, [...run.approvals, ...run.requests], (item) => item.id, card);
-    if (hadFocus && !pending.contains(document.activeElement)) tree.focus();
+    redraw(notice, [run.error, run.omitted, run.requests.length > 0, setup, about?.cost_limit], drawNotices);
+    redraw(source, [run.status, about?.source && progress.total], () => sourceNotice(about, run, { select, showRun }));
+    redraw(guidance, run.guidance ?? null, () => guidanceList(run.guidance, select));
+    pending.update(run);
     redraw(panes.Answer, [run.status, run.artifacts, run.answer?.length], () => answerPage(run, select));
     if (run.answer && !tabChosen) {
       const inTree = tree.element.contains(document.activeElement);
       chooseTab("Answer");
       if (inTree) tabs[1].focus();
     }
-    tree.setRun(run);
-    panel?.update(run);
+    tree.setRun(run, about?.reused);
+    panel?.update(run, about);
   }
 
-  const onTrouble = (error) => fill(trouble, error.message);
+  const onTrouble = (error) => fill(trouble, inPageWords(error.message));
+
+  /** The run, and whenever its status has changed the views that seldom do. The page can do without those. */
+  async function read() {
+    const latest = await server.view("run", { run_id: runId });
+    if (latest.status !== run?.status) {
+      about = await server.view("about", { run_id: runId }).catch(() => about);
+    }
+    const needsSetup = !inHost && latest.requests.length > 0 && !setup;
+    if (needsSetup) setup = await server.view("setup", {}).catch(() => null);
+    run = latest;
+  }
+
   const refresh = coalesced(async () => {
     const started = performance.now();
     try {
-      run = await server.view("run", { run_id: runId });
+      await read();
     } catch (error) {
       return onTrouble(error);
     }
     if (leaving.signal.aborted) return;
     fill(trouble);
-    draw();
+    steadily(draw);
     onChange(run);
     await sleep(Math.max(REFRESH_MILLISECONDS, 2 * (performance.now() - started)));
   });

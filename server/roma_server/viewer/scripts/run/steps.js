@@ -6,6 +6,24 @@ import { server } from "../server/server.js";
 const STEP_LOOKS = { done: "completed", started: "running", void: "stopped" };
 const STEP_NAMES = { plan: "Accepted plan", draft: "Proposed plan", answer: "Saved answer", files: "Input files" };
 
+const DECISION_LOOKS = {
+  approve: { look: "completed", word: "approved" },
+  revise: { look: "partial", word: "sent back" },
+  reject: { look: "failed", word: "refused" },
+};
+
+function stepName({ tool, role, asks_about }) {
+  if (tool) return h("code", {}, tool);
+  if (asks_about) return `Approval: ${asks_about}`;
+  return STEP_NAMES[role] ?? capital(role);
+}
+
+function stepLook({ state, decision }, working) {
+  if (decision) return DECISION_LOOKS[decision].look;
+  if (state === "started" && !working) return "stopped";
+  return STEP_LOOKS[state] ?? state;
+}
+
 function block(title, value, selector = "") {
   if (value == null || value === "") return null;
   const text = typeof value === "string" ? value : shownJson(value);
@@ -44,14 +62,14 @@ export const newStep = () => h("details.step", {}, h("summary"), h(".inside"));
 
 export function drawStep(element, step, query, working) {
   const [summary, inside] = element.children;
-  const look = step.state === "started" && !working ? "stopped" : (STEP_LOOKS[step.state] ?? step.state);
+  const look = stepLook(step, working);
   const { usage } = step;
   const spent = usage.model_calls ? [`${tokens(usage)} tokens`, usage.cost_usd && money(usage.cost_usd)] : [];
   redraw(summary, [step, look], () => [
     icon("chevron"),
     icon(look),
-    h("span.name", {}, step.tool ? h("code", {}, step.tool) : (STEP_NAMES[step.role] ?? capital(step.role))),
-    h("span.unseen", {}, look),
+    h("span.name", {}, stepName(step)),
+    step.decision ? h(`span.pill.worded.is-${look}`, {}, DECISION_LOOKS[step.decision].word) : h("span.unseen", {}, look),
     h("small", {}, [...spent, step.ended_at && duration(usage.seconds)].filter(Boolean).join(" · ")),
   ]);
   element.ontoggle = async () => {

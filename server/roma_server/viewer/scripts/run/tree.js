@@ -14,6 +14,7 @@ export function treeView(select, signal) {
   const collapsed = new Set();
   let [rows, rowOf, critical, run, readAt] = [[], new Map(), new Set(), null, 0];
   let [cursor, selected, stale, frame] = ["0", null, true, 0];
+  let reused = new Set();
   let [clock, length, now] = [() => 0, 1, 0];
 
   const filter = h("input", {
@@ -138,7 +139,7 @@ export function treeView(select, signal) {
     const [from, to] = node.start ? span(node) : [0, 0];
     const depth = node.id.split(".").length;
     const needs = node.depends_on;
-    const kept = node.end && node.end < run.started;
+    const kept = reused.has(node.id) || (node.end && node.end < run.started);
     row.className = `row is-${node.status}`;
     row.classList.toggle("critical", critical.has(node.id));
     row.classList.toggle("cursor", node.id === cursor);
@@ -230,7 +231,8 @@ export function treeView(select, signal) {
       rebuild();
     },
 
-    setRun(latest) {
+    setRun(latest, reusedIds = []) {
+      if (reusedIds.length !== reused.size) reused = new Set(reusedIds);
       [run, readAt] = [latest, performance.now()];
       schedule(true);
     },

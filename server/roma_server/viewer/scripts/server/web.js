@@ -1,34 +1,10 @@
-// The server, reached over REST from a browser. The token travels only in the Authorization header.
-import { field, h, sleep, whenVisible } from "../common/dom.js";
-import { openDialog } from "../common/dialog.js";
+// The server, reached over REST from a browser.
+import { h, sleep, whenVisible } from "../common/dom.js";
 import { isFinal, parseJson } from "../common/format.js";
+import { askForToken, authorized } from "./session.js";
 
 const RUNS = "api/v1/runs";
 const RETRY_MILLISECONDS = 2000;
-let askingForToken = null;
-
-export const rememberToken = (token) => sessionStorage.setItem("roma-token", token.trim());
-
-function askForToken() {
-  const input = h("input", { type: "password", autocomplete: "off" });
-  async function action() {
-    rememberToken(input.value);
-    if ((await authorized("viewer/setup")).status === 401) throw new Error("The server does not accept that token.");
-  }
-  const body = field("Token", input, "Kept in this tab only");
-  askingForToken ??= openDialog({ title: "This server needs a token", body, confirm: "Sign in", action });
-  return askingForToken.finally(() => (askingForToken = null));
-}
-
-async function authorized(path, options = {}) {
-  const token = sessionStorage.getItem("roma-token")?.replace(/[^ -~]/g, "?");
-  const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
-  try {
-    return await fetch(path, { ...options, headers });
-  } catch {
-    throw new Error("The server cannot be reached. Is roma-mcp still running?");
-  }
-}
 
 async function fetched(path, options) {
   let response;
@@ -56,7 +32,21 @@ async function* serverEvents(response) {
 
 export const web = {
   view: (name, query) => fetchedJson(`viewer/${name}?${new URLSearchParams(query)}`),
-  runs: (cursor) => fetchedJson(cursor ? `${RUNS}?${new URLSearchParams({ cursor })}` : RUNS),
+
+  runs(parameters) {
+    const given = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value));
+    return fetchedJson(given.size ? `${RUNS}?${given}` : RUNS);
+  },
+
+  /** Delete a run, and return the server's warnings. */
+  async remove(runId) {
+    try {
+      return (await fetchedJson(runPath(runId), { method: "DELETE" })).warnings;
+    } catch (error) {
+      if (error.status === 404) return []; // The reply to an earlier try was lost.
+      throw error;
+    }
+  },
 
   act(verb, given) {
     const path = verb === "solve" ? RUNS : `${runPath(given.run_id)}/${verb}`;
