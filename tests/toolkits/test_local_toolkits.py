@@ -48,7 +48,7 @@ def test_an_unknown_option_is_refused(module, tmp_path):
     ("kind", "names"),
     [
         ("think", "files.read files.list files.search calculator.evaluate data.query data.tables"),
-        ("write", "files.read files.write"),
+        ("write", "files.read files.write files.edit"),
         ("search", "files.read calculator.evaluate data.query data.tables documents.search documents.read"),
     ],
 )

@@ -3,12 +3,13 @@
 import json
 from dataclasses import replace
 
+import httpx
 import pytest
 
 from roma_engine import RomaError
 from roma_server.contract.arguments import Rerun, Solve
 from roma_server.contract.caller import Caller
-from tests.harness import Refused, cli, inside
+from tests.harness import Refused, cli, http_server, inside
 from tests.repositories import approve_all, call, edit, editing, git, repository
 
 
@@ -78,3 +79,15 @@ def test_the_command_line_shows_the_diff_before_it_is_applied(home):
     assert "-old\n+new\n" in done.stdout
     assert "repo__apply" in done.stdout
     assert (folder / "a.txt").read_text() == "old\n"
+
+
+def test_a_token_makes_a_server_shared(home):
+    folder = repository(home, {"a.txt": "a"})
+    token = "t" * 32
+    with http_server(home, ROMA_TOKEN=token) as server:
+        body = {"goal": "Go", "repository": str(folder)}
+        reply = httpx.post(
+            f"{server.url}/api/v1/runs", json=body, headers={"Authorization": f"Bearer {token}"}, timeout=60
+        )
+    assert reply.is_client_error
+    assert "This server is shared" in reply.text

@@ -14,7 +14,17 @@ from roma_engine.values.patches import CheckOutcome
 _SUCCESS = re.compile(r"^\W*(ok|pass|passed)\b|\b(ok|passed)\W*(\[.*\])?$|^\s*[✓✔]", re.IGNORECASE)
 _FAILURE = re.compile(r"fail|error|exception|panic|not ok|[✗✘✕]", re.IGNORECASE)
 _LOCATION = re.compile(r'\.\w+(:\d|", line \d|\(\d)')
-_VARYING = re.compile(r"0x[0-9a-f]+|(?<![\w\[.#/-])\d[\d.]*\s?(m?s\b)?|[=_-]{4,}")  # Times, counts and line numbers.
+_VARYING = re.compile(
+    r"""
+      0x[0-9a-f]+ | /(tmp|var/folders)/\S+                     # addresses and temporary files
+    | [\d.]+\ ?(m?s|seconds)\b | [\d-]+[T\ ]\d\d:[\d:.,]+      # durations and times
+    | :\d+ | line\ \d+ | \(\d+,\d+\)                           # places in a file
+    | \d+\ ?(%|passed|failed|skipped|warnings?|errors?|tests?) # counts
+    | [=_-]{4,}                                                # rules, whose length follows from the rest
+    """,
+    re.VERBOSE,
+)
+"""What differs between two runs that fail alike. Other numbers count: an assertion with new values is a new failure."""
 _PATH = re.compile(r"[\w@+./-]+")
 _PYTHON_FRAME = re.compile(r'^\s*File ".+", line \d+|^\S+\.py:\d+: ?(in \S+|\w+)?$')
 _CALLED_FROM = re.compile(r"^\s+at .+:\d+")  # JavaScript and Java, which list the innermost frame first.

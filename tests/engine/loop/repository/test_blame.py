@@ -60,3 +60,9 @@ def test_old_failures_are_told_from_new_ones_and_from_unfinished_work(after, is_
 def test_a_later_repair_also_goes_to_the_callers():
     found = blame.files_at_fault(PASSED, failed(TRACEBACK), CHANGED, with_callers=True)
     assert found == {"src/pkg/lexer.py", "src/pkg/parser.py"}
+
+
+def test_a_test_that_still_fails_but_with_other_values_is_the_jobs_own():
+    before = failed("FAILED test_parser.py::test_sum - assert -1 == 3, see /tmp/run-1/log")
+    assert blame.is_as_before(before, failed(before.output.replace("run-1", "run-2")), CHANGED)
+    assert not blame.is_as_before(before, failed(before.output.replace("-1 ==", "-2 ==")), CHANGED)
