@@ -13,6 +13,8 @@ class Outcome(ToolResult):
     """The call was sent, and may or may not have taken effect."""
     refused: bool = False
     reused: bool = False
+    held_back: bool = False
+    """It would have repeated an earlier attempt's write, whose result this is."""
 
 
 def doubtful_calls(run: Run) -> set[str]:

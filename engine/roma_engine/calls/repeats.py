@@ -1,20 +1,26 @@
 """No write happens twice unasked. A call that repeats an earlier attempt's, in this run or its family, needs consent.
 
 One conversation may repeat its own call, since the model knows what it did. So may two subtasks of a first plan.
+Where the operator wants no questions, a model is first given the earlier result. Only if it insists is a person asked.
 """
 
 import re
 
 from roma_engine.calls.consent import Outcome, doubtful_calls, refusal
-from roma_engine.runtime.run import Place
+from roma_engine.runtime.run import Place, Run
 from roma_engine.storage.writes import Write, call_in_brief
 from roma_engine.support.json_values import call_key
 from roma_engine.text.strings import shorten
-from roma_engine.values.tasks import Approval, Decision
+from roma_engine.values.tasks import Approval
 
 LONGEST_KEPT_OUTCOME = 20_000  # Characters. Of a longer one, only the start of the text is kept for later attempts.
 LONGEST_SHOWN = 500
 _REPEAT = re.compile(r"repeat(\d*)")
+_HELD_BACK = (
+    "This call was already made in an earlier attempt, and was NOT made again. If the task needs it a second time, "
+    "make the same call once more, and a person will be asked."
+)
+_MODELS_OWN_CALL = re.compile(r"/turn\d+/tool\d+$")
 _CONVERSATION_ENDS = re.compile(r"/(turn\d+|call)(/|$)")
 
 
@@ -30,7 +36,23 @@ class Repeats:
         self._request = request
         self._writes = at.run.store.writes
         self._key = call_key(name, request.arguments)
+        self._in_conversation = (at.task.id, _conversation(at.path), self._key)
         self._write = Write(at.run.id, at.task.id, at.path, call_in_brief(name, request.arguments))
+
+    async def hold_back(self) -> Outcome | None:
+        """The earlier result in place of the call, the first time that a conversation asks for it."""
+        at = self._at
+        if self._in_conversation in at.run.cached(_held_back) or not _MODELS_OWN_CALL.search(at.path):
+            return None
+        made = next((write for write in await self.earlier() if write.output), None)
+        if made is None:
+            return None
+        outcome = _as_made_before(made, _HELD_BACK)
+        outcome.held_back = True
+        return outcome
+
+    def note_held_back(self) -> None:
+        self._at.run.cached(_held_back).add(self._in_conversation)
 
     def were_asked(self) -> list[int]:
         """For each question that an earlier owner asked, how many earlier times there were."""
@@ -91,7 +113,15 @@ class Repeats:
             return None
         if made is None:
             return refusal("It is unknown whether this call took effect. A person chose not to repeat it.", decision)
-        return _as_made_before(made, decision)
+        remark = "This call was already made, and a person chose not to repeat it."
+        if decision.feedback:
+            remark += f" They say: {decision.feedback}"
+        return _as_made_before(made, remark)
+
+
+def _held_back(run: Run) -> set[tuple[str, str, str]]:
+    """The node, conversation and key of each call that was answered with an earlier result."""
+    return set()
 
 
 def _conversation(path: str) -> str:
@@ -111,12 +141,9 @@ def _note(made: Write | None) -> str:
     )
 
 
-def _as_made_before(made: Write, decision: Decision) -> Outcome:
+def _as_made_before(made: Write, remark: str) -> Outcome:
     """The work is done, so declining to repeat it is no failure."""
     outcome = Outcome.model_validate_json(made.output)
-    remark = "This call was already made, and a person chose not to repeat it."
-    if decision.feedback:
-        remark += f" They say: {decision.feedback}"
     outcome.text = f"({remark} It had returned:)\n{outcome.text}"
     outcome.reused = True
     return outcome

@@ -61,6 +61,7 @@ class _ToolCall:
         self._request = Approval(kind="tool", goal=at.task.goal, tool=name, arguments=self._arguments)
         self._repeats = Repeats(at, self._request)
         self._feedback = ""
+        self._earlier_result: Outcome | None = None
 
     @property
     def _tool(self) -> Tool:
@@ -77,6 +78,8 @@ class _ToolCall:
                 break
             if refused := await ask_to_repeat(attempt / "retry", self._request, outcome.text):
                 return refused
+        if outcome.held_back:
+            self._repeats.note_held_back()
         if feedback := self._feedback or self._repeats.feedback:
             outcome.text = f"(The person who approved this call says: {feedback})\n{outcome.text}"
         return outcome
@@ -96,9 +99,11 @@ class _ToolCall:
             must_ask = False
         if instead := await repeats.replay():
             return instead
-        if is_new_write:
-            return await repeats.announce(must_ask=must_ask)
-        return None
+        if not is_new_write:
+            return None
+        if not (self._tool.needs_approval or repeats.were_asked()):
+            self._earlier_result = await repeats.hold_back()
+        return None if self._earlier_result else await repeats.announce(must_ask=must_ask)
 
     async def _ask_consent(self) -> Outcome | None:
         decision = await (self._at / "consent").ask(self._request)
@@ -123,6 +128,8 @@ class _ToolCall:
 
     async def _attempt(self, at: Place, step: Step) -> Outcome:
         step.inputs = dump({"tool": self._name, "arguments": self._sent})
+        if self._earlier_result:
+            return self._earlier_result
         if self._was_left_in_flight(at):
             outcome = Outcome(text="The run stopped while this call was in flight.", is_error=True, unknown=True)
         elif mistake := self._mistake():

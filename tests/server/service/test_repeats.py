@@ -44,6 +44,10 @@ def is_repeat(result):
     return approval["kind"] == "retry" and "This is a repeat" in approval["note"]
 
 
+def insisting(then):
+    return lambda call: Reply(calls=[PAY]) if "NOT made again" in call.request.messages[-1].content else then(call)
+
+
 def rerouted(call):
     if call.role == "executor" and call.task == "root":
         raise Failure("provider_error", "It broke.")
@@ -60,7 +64,7 @@ def repaired(call):
 @pytest.mark.parametrize(("decision", "paid"), [("reject", [17]), ("approve", [17, 17])])
 async def test_a_later_round_is_told_and_must_ask(home, then, decision, paid):
     bank = Bank()
-    async with inside(paying(then), toolkits=[bank]) as host:
+    async with inside(paying(insisting(then)), toolkits=[bank]) as host:
         waiting = await host.solve(goal="root")
         assert is_repeat(waiting)
         assert bank.paid == [17]
@@ -69,6 +73,15 @@ async def test_a_later_round_is_told_and_must_ask(home, then, decision, paid):
         result = await host.decide(waiting, decision=decision)
     assert result["status"] == "completed"
     assert bank.paid == paid
+
+
+@pytest.mark.parametrize("then", [rerouted, repaired])
+async def test_a_model_that_does_not_insist_goes_on_with_the_earlier_result(home, then):
+    bank = Bank()
+    async with inside(paying(then), toolkits=[bank]) as host:
+        result = await host.solve(goal="root")
+    assert (result["status"], bank.paid) == ("completed", [17])
+    assert any("NOT made again" in call.text and "receipt 1" in call.text for call in host.calls)
 
 
 @pytest.mark.parametrize("needs_approval", [False, True])
@@ -109,7 +122,7 @@ async def test_each_vote_is_no_licence_to_write(home):
     subtasks = [{"id": "a", "goal": "a", "atomic": True, "votes": 3, "executors": ["bank"]}]
     async with inside(paying(), toolkits=[bank]) as host:
         result = await host.solve(goal="root", subtasks=subtasks)
-    assert result["status"] == "needs_approval"
+    assert len(bank.paid) == 1 or is_repeat({"approvals": result["approvals"][:1]})
     assert len(bank.paid) <= 1
 
 
