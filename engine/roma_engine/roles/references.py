@@ -1,10 +1,12 @@
 """Text that is too long for a prompt goes to the workspace. The model sees its start, and has tools for the rest."""
 
 import re
+from collections import defaultdict
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
+import anyio
 from anyio import to_thread
 
 from roma_engine.errors import ToolError
@@ -25,23 +27,37 @@ NOTICE = re.compile(rf'\n\[Cut after \d+ of \d+ characters\. The whole is "{REFE
 """Finds the notice at the end of a text that `cut` has cut."""
 
 
-def _saved_texts(run: Run) -> dict[tuple[int, int], tuple[str, str | None]]:
-    """Each file's name and digest, by its text's hash and length. Every node may cut the same long context."""
-    return {}
+class _SavedTexts:
+    """Every node may cut the same long context at the same moment. It is saved once."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._saving: dict[tuple[int, int], anyio.Lock] = defaultdict(anyio.Lock)
+        self._files: dict[tuple[int, int], tuple[str, str | None]] = {}
+        """Each file's name and digest, by its text's hash and length."""
+
+    async def save(self, step: Step, text: str) -> str:
+        """Make the text one of the step's files, and return its name."""
+        key = (hash(text), len(text))
+        if key not in self._files:
+            async with self._saving[key]:
+                if key not in self._files:
+                    self._files[key] = await self._write(step, text.encode())
+        name, digest = self._files[key]
+        step.files[name] = digest
+        return name
+
+    async def _write(self, step: Step, content: bytes) -> tuple[str, str | None]:
+        name = f"{REFERENCES}/{sha256(content).hexdigest()[:12]}.txt"
+        await self._run.workspace.write(step, name, content)
+        return name, step.files[name]
 
 
 async def cut(run: Run, step: Step, text: str, room: int) -> str:
     """The text, or its start and a reference to the whole."""
     if len(text) <= room and size(text) <= room:
         return text
-    saved = run.cached(_saved_texts)
-    key = (hash(text), len(text))
-    if key not in saved:
-        name = f"{REFERENCES}/{sha256(text.encode()).hexdigest()[:12]}.txt"
-        await run.workspace.write(step, name, text.encode())
-        saved[key] = (name, step.files[name])
-    name, digest = saved[key]
-    step.files[name] = digest
+    name = await run.cached(_SavedTexts).save(step, text)
     start = head(text, room - NOTICE_CHARACTERS)
     return f'{start}\n[Cut after {len(start)} of {len(text)} characters. The whole is "{name}": use {READ}.]'
 
