@@ -16,6 +16,7 @@ class Context:
     traceparent: str = f"00-{'1' * 32}-{'2' * 16}-01"
     sources: list = field(default_factory=list)
     handle: object = None
+    project: tuple = ()
     draft: object = None
     mask: object = str
     cleanups: list = field(default_factory=list)

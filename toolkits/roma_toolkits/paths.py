@@ -3,10 +3,11 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from roma_engine import Source, ToolError
@@ -40,16 +41,30 @@ def _is_in_roots(path: Path, roots: Sequence[Path], home: Path) -> bool:
     return any(path.is_relative_to(root) for root in roots)
 
 
+class OpenProject(Protocol):
+    """Folders of which only some files may be read. `roma_toolkits.project` describes the methods."""
+
+    folders: list[Path]
+
+    def opens(self, path: Path) -> bool: ...
+
+    def why_closed(self, path: Path) -> str: ...
+
+    def ignored_in(self, folder: Path, names: Iterable[str]) -> set[str]: ...
+
+
 @dataclass
 class Skipped:
     """The names of what a walk passed over."""
 
     hidden: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
     closed_folders: list[str] = field(default_factory=list)
 
     def extend(self, other: "Skipped") -> None:
         self.hidden += other.hidden
+        self.ignored += other.ignored
         self.links += other.links
         self.closed_folders += other.closed_folders
 
@@ -109,11 +124,20 @@ class AllowedPath:
 
 
 class PathGuard:
-    """Finds files in a run's workspace and the operator's roots, and nowhere else. Roots need `home` to be given."""
+    """Finds files in a run's workspace, the operator's roots and the open project. Roots need `home` to be given."""
 
-    def __init__(self, workspace: Path, roots: Sequence[Path] = (), home: Path | None = None, mask: Mask = str) -> None:
+    def __init__(
+        self,
+        workspace: Path,
+        roots: Sequence[Path] = (),
+        home: Path | None = None,
+        mask: Mask = str,
+        project: OpenProject | None = None,
+    ) -> None:
         self.workspace = workspace.resolve()
-        self.roots = [root.resolve() for root in roots]
+        self.project = project if project and project.folders else None
+        self._operators_roots = [root.resolve() for root in roots]
+        self.roots = [*(project.folders if project else ()), *self._operators_roots]
         self._home = home.resolve() if home else None
         self._mask = mask
 
@@ -130,6 +154,8 @@ class PathGuard:
         found = [candidate for candidate in dict.fromkeys(candidates) if candidate and os.path.exists(candidate.path)]
         if found:
             return found
+        if reason := self._why_closed(name):
+            raise ToolError(f"{name} may not be read: {reason}")
         is_in_users_home = name.startswith("~/")
         if not any(candidates) or (is_in_users_home and not self._allow(Path(os.path.expanduser(name)))):
             raise ToolError(
@@ -137,6 +163,13 @@ class PathGuard:
                 "`roots` in roma.toml."
             )
         raise ToolError(f"There is no file {name}. List or search the files to find its name.")
+
+    def _why_closed(self, name: str) -> str:
+        if not self.project:
+            return ""
+        paths = [folder / spelling for folder in self.project.folders for spelling in _spellings(name)]
+        reasons = [self.project.why_closed(Path(os.path.realpath(path))) for path in paths]
+        return next(filter(None, reasons), "")
 
     def exists(self, name: str) -> bool:
         try:
@@ -165,7 +198,8 @@ class PathGuard:
             return []
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        except OSError:
+            ignored = self._ignored_in(parent, [entry.name for entry in entries])
+        except (OSError, ToolError):
             skipped.closed_folders.append(parent.name)
             return []
         prefix = "" if parent.name == "." else parent.name.rstrip("/") + "/"
@@ -176,6 +210,8 @@ class PathGuard:
                 continue
             if not parent.in_workspace and _is_hidden_in_root(entry.name):
                 skipped.hidden.append(name)
+            elif entry.name in ignored:
+                skipped.ignored.append(name)
             elif entry.is_file(follow_symlinks=False):  # It is as readable as its folder, which saves the checks.
                 children.append(AllowedPath(parent.path / entry.name, name, self._mask))
             elif (child := self._allow(Path(entry.path))) and os.path.exists(child.path):
@@ -183,6 +219,11 @@ class PathGuard:
             elif entry.is_symlink():
                 skipped.links.append(name)
         return children
+
+    def _ignored_in(self, folder: AllowedPath, names: list[str]) -> set[str]:
+        if not self.project or folder.in_workspace or self._is_in_operators_roots(folder.path):
+            return set()
+        return self.project.ignored_in(folder.path, names)
 
     def walk(
         self, start: Path | None = None, skipped: Skipped | None = None, depth: int | None = None
@@ -210,9 +251,12 @@ class PathGuard:
             raise ToolError("That path has a character that no file name can have.") from None
         if path.is_relative_to(self.workspace):
             return AllowedPath(path, _printable(path.relative_to(self.workspace).as_posix()), self._mask)
-        if self._home and _is_in_roots(path, self.roots, self._home):
+        if self._is_in_operators_roots(path) or (self.project and self.project.opens(path)):
             return AllowedPath(path, _printable(path.as_posix()), self._mask)
         return None
+
+    def _is_in_operators_roots(self, path: Path) -> bool:
+        return self._home is not None and _is_in_roots(path, self._operators_roots, self._home)
 
 
 def _without_scheme(name: str) -> str:

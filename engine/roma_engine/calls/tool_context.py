@@ -6,6 +6,7 @@ The ToolContext protocol, in tools/protocol.py, says what each method promises.
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Generic, Literal
 
 import anyio
@@ -70,6 +71,7 @@ class RunAccess:
         trace_id, span_id = trace_ids(run.id, run.spec, at.id)
         self.id = f"{run.id}/{at.id}"
         self.folder = run.workspace.folder
+        self.project = [Path(folder) for folder in run.spec.project]
         self.draft = draft_at(at)
         self.state = run.tool_session.state
         self.depth = run.spec.chain_depth

@@ -207,6 +207,8 @@ def _add_inventory(talk: Conversation) -> None:
     spec = talk.at.run.spec
     if spec.repository:
         talk.add_first(Section("repository", spec.repository.summary))
+    if spec.project_summary:
+        talk.add_first(Section("project_files", spec.project_summary))
     if len(spec.files) <= MOST_FILES_NAMED:
         talk.add_first(Section("inventory", spec.inventory))
 

@@ -10,6 +10,7 @@ from roma_engine.roles.references import cut
 from roma_engine.runtime.run import Place, Run
 from roma_engine.storage.records import Step
 from roma_engine.text.strings import fair_share, shorten, size, tagged
+from roma_engine.values.spec import Spec
 from roma_engine.values.tasks import Finding
 
 SMALLEST_SECTION = 400  # Characters. Below this, a cut section would be little but its notice.
@@ -57,12 +58,19 @@ def background(at: Place, bibliography: Bibliography, *, with_files: bool = True
     sections = [
         Section("today", spec.today.isoformat()),
         Section("context", spec.context),
+        Section("project", _project_in_brief(spec) if with_files and not task.items else ""),
         Section("files", at.run.cached(_files_in_brief) if with_files and not task.items else ""),
         *(Section("part_of", goal) for goal in task.ancestors),
         *(Section("feedback", feedback) for feedback in task.feedback),
         *(finding_section("input", finding, bibliography) for finding in task.inputs),
     ]
     return [section for section in sections if section.body]
+
+
+def _project_in_brief(spec: Spec) -> str:
+    if not spec.project_summary:
+        return ""
+    return f"The user's open project is {', '.join(spec.project)}. The files tools read it, by paths from its top."
 
 
 def _files_in_brief(run: Run) -> str:

@@ -44,6 +44,10 @@ class ToolContext(Protocol):
         """The run's workspace. Read it freely, but change it through `write` and `delete`, which are recorded."""
 
     @property
+    def project(self) -> Sequence[Path]:
+        """The folders that were open in the host as the run began. Never read their hidden or git-ignored files."""
+
+    @property
     def draft(self) -> Draft | None:
         """The leaf's view of the run's repository, if the run has one."""
 

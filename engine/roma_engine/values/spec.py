@@ -65,6 +65,8 @@ class Spec(BaseModel):
     files: list[str] = Field(default_factory=list)
     inventory: str = Field(default="", description="What the files are, in a few lines.")
     origins: dict[str, Any] = Field(default_factory=dict, description="Where the files came from, for a refresh.")
+    project: list[str] = Field(default_factory=list, description="The host's open folders, which tools may read.")
+    project_summary: str = Field(default="", description="What they hold. Without it, no prompt speaks of them.")
     subtasks: list[Subtask] | None = None
     combine: Combine = Field(default="synthesize", description="For the caller's own subtasks.")
     sample: int | None = None

@@ -126,6 +126,7 @@ class Quota(Strict):
 
 class Settings(Shape):
     roots: list[Path] = Field(default_factory=list)
+    host_roots: bool = Field(default=True, description="On stdio, with no roots: read the host's open project.")
     repositories: list[Path] = Field(default_factory=list, description="Where a shared server may change code.")
     confirm_approvals: bool = True
     claim_seconds: float = Field(default=300, gt=0, le=86_400)

@@ -118,7 +118,7 @@ class Plan(Waiting):
     files: list[Id] = Field(
         default_factory=list,
         max_length=200,
-        description="Files, folders or globs, inside the roots that describe lists.",
+        description="Files, folders or globs, in the open project or roots (see describe).",
     )
     subtasks: list[Subtask] = Field(default_factory=list, description="Your own plan, in place of the planner's.")
     combine: Combine | None = Field(

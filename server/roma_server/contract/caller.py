@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -22,6 +23,10 @@ class Caller:
     admin: bool = True
     any_file: bool = False
     """May name files outside `roots`, as a person at the command line may."""
+    project: tuple[Path, ...] = ()
+    """The real paths of the folders that are open in a host on stdio."""
+    project_note: str = ""
+    """How those were chosen, or why there are none."""
     on_shared_server: bool = False
     """Came over HTTP to a server that asks for a token."""
     chain_depth: int = 0

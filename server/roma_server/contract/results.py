@@ -216,6 +216,7 @@ class Description(Output):
     recipes: dict[str, Recipe]
     limits: dict[str, int | float]
     roots: list[str]
+    roots_note: str = Field(description="Why these folders can be read, and no others.")
     executors: list[Executor]
     omitted: int = Field(description="How many tools, executors or recipes did not fit.")
     identity: Identity | None = None

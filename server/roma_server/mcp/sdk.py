@@ -9,7 +9,7 @@ from typing import Any
 
 from mcp.server.context import ServerRequestContext
 from mcp.server.mcpserver import MCPServer
-from mcp.types import RequestParams
+from mcp.types import NotificationParams, RequestParams
 
 _TRACING_MIDDLEWARE = "OpenTelemetryMiddleware"  # By name, since the class is in a private module.
 
@@ -24,6 +24,11 @@ def handle(
 ) -> None:
     """Replace a method's handler with one that gets the request, and so knows who is asking."""
     server._lowlevel_server.add_request_handler(method, params, handler)
+
+
+def listen(server: MCPServer[Any], method: str, handler: Callable[..., Awaitable[None]]) -> None:
+    """Hear of a notification from the host."""
+    server._lowlevel_server.add_notification_handler(method, NotificationParams, handler)
 
 
 def session_state(request: ServerRequestContext[Any, Any]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from roma_server.contract.caller import Caller
 from roma_server.contract.verbs import VERBS
 from roma_server.mcp import confirm, prompts, resources, sdk, tasks
 from roma_server.mcp.app import ViewerApp
+from roma_server.mcp.roots import HostRoots
 from roma_server.mcp.subscriptions import Subscriptions, background
 from roma_server.mcp.tools import INSTRUCTIONS, tool_list
 from roma_server.mcp.wire import RequestContext, caller_of, progress_message, tool_result
@@ -35,7 +36,8 @@ LONGEST_ERROR = 8000  # Bytes. An error may quote what the caller sent.
 class RomaServer(MCPServer[Any]):
     """Tools are listed and checked here rather than by the SDK, whose schemas and coercions trouble some hosts."""
 
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: Runs, host_roots: HostRoots | None = None) -> None:
+        """`host_roots` is only for stdio, where the host and this server share a user and a machine."""
         super().__init__(
             "roma-mcp",
             instructions=INSTRUCTIONS,
@@ -45,6 +47,9 @@ class RomaServer(MCPServer[Any]):
             lifespan=background,
         )
         self.runs = runs
+        self._host_roots = host_roots
+        if host_roots:
+            sdk.listen(self, "notifications/roots/list_changed", host_roots.hear_of_change)
         # Work that a request starts would inherit the SDK's span, and send leaf servers that in place of its own.
         sdk.remove_tracing(self)
         subscriptions = Subscriptions(runs)
@@ -101,6 +106,11 @@ class RomaServer(MCPServer[Any]):
     async def _call(self, given: arguments.Arguments, caller: Caller, context: Context[Any, Any]) -> HandlerResult:
         runs = self.runs
         started = anyio.current_time()
+        if self._host_roots:
+            placed = await self._host_roots.add_to(caller, given, context)
+            if isinstance(placed, InputRequiredResult):
+                return placed
+            caller = placed
         match given:
             case arguments.GetTrace():
                 return tool_result(await runs.trace(caller, given))

@@ -9,6 +9,7 @@ import anyio
 
 from roma_server.app import open_runs
 from roma_server.config import settings
+from roma_server.mcp.roots import HostRoots
 from roma_server.mcp.server import RomaServer
 
 
@@ -31,7 +32,7 @@ async def serve_stdio() -> None:
 
     async with anyio.create_task_group() as tasks:
         async with open_runs() as runs:
-            tasks.start_soon(serve, RomaServer(runs))
+            tasks.start_soon(serve, RomaServer(runs, HostRoots()))
             tasks.start_soon(watch_signals)
             runs.wiring.warm_up(settings.load())
             await stopped.wait()

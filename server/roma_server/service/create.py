@@ -22,7 +22,7 @@ from roma_server.config.settings import KINDS, Settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
 from roma_server.identity import quotas
-from roma_server.service import copies, input_files, repositories
+from roma_server.service import copies, input_files, project, repositories
 from roma_server.service.answers import check_plan
 from roma_server.service.state import OPENING_WARNINGS
 from roma_server.wiring.services import Wiring
@@ -51,6 +51,8 @@ async def create_from_arguments(
         await copies.check_images(selection, executor=services.models[KINDS[0]])
         await copies.copy_in(selection, list(selection.paths), workspace, inputs)
         spec.repository = await repositories.snapshot_for(given, settings, caller, workspace)
+        if caller.project:
+            await to_thread.run_sync(project.record_in_spec, spec, settings, caller)
         steps = warning_steps(selection.warnings)
         if inputs.files:
             await copies.record_in_spec(spec, selection, workspace, inherited)

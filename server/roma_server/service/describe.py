@@ -16,6 +16,7 @@ from roma_server.identity import quotas
 from roma_server.recipes import catalogue
 from roma_server.service.fitting import LARGEST_RESULT, weight
 from roma_server.service.input_files import exposes_runs
+from roma_server.service.project import explain_roots
 from roma_server.wiring.models import media_models
 from roma_server.wiring.services import Wiring
 
@@ -37,7 +38,8 @@ async def describe(wiring: Wiring, caller: Caller) -> Description:
         profiles=profiles.descriptions(current),
         recipes=recipe_entries(with_paths=caller.admin),
         limits=dict(current.limits),
-        roots=[str(root) for root in current.roots if caller.admin or not exposes_runs(root)],
+        roots=[str(root) for root in (*caller.project, *current.roots) if caller.admin or not exposes_runs(root)],
+        roots_note=explain_roots(current, caller),
         omitted=0,
     )
     if caller.name:

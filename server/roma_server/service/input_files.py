@@ -16,6 +16,7 @@ from roma_engine import RomaError, ToolError
 from roma_engine.text.strings import shorten
 from roma_server.config.settings import home
 from roma_server.contract.caller import Caller
+from roma_toolkits.project import Project
 
 LARGEST_FILE = 200_000_000  # Bytes.
 _NAMES_SHOWN = 5
@@ -63,9 +64,9 @@ def locate(name: str, roots: Sequence[Path], caller: Caller) -> Found:
     """
     try:
         candidates = _candidates(name, roots, caller)
-        allowed = [path for path in candidates if caller.any_file or _is_readable(path.resolve(), roots)]
+        allowed = [path for path in candidates if _may_read(path.resolve(), roots, caller)]
         if not allowed:
-            raise _refusal(name, [path.resolve() for path in candidates], roots)
+            raise _refusal(name, [path.resolve() for path in candidates], roots, caller)
         for path in allowed:  # A name that exists is never taken for a glob.
             if path.is_file():
                 return _lone_file(name, path)
@@ -73,7 +74,7 @@ def locate(name: str, roots: Sequence[Path], caller: Caller) -> Found:
                 return _collection(name, path, roots, caller)
         if _WILDCARD.search(name):
             return _first_with_matches(name, allowed, roots, caller)
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError, ToolError) as error:
         raise RomaError(f"Cannot read {name}: {error}.") from error
     raise Missing(f"{name} is not a file or a folder. Check the path.")
 
@@ -82,12 +83,12 @@ def locate_folder(name: str, roots: Sequence[Path], caller: Caller) -> Path:
     """The real path of a folder that the caller may read."""
     try:
         candidates = [path.resolve() for path in _candidates(name, roots, caller)]
-        allowed = [path for path in candidates if caller.any_file or _is_readable(path / "file", roots)]
+        allowed = [path for path in candidates if _may_read(path, roots, caller, is_folder=True)]
         folders = [path for path in allowed if path.is_dir()]
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError, ToolError) as error:
         raise RomaError(f"Cannot read {name}: {error}.") from error
     if not allowed:
-        raise _refusal(name, candidates, roots)
+        raise _refusal(name, candidates, roots, caller)
     if not folders:
         raise RomaError(f"{name} is not a folder. Check the path.")
     return folders[0]
@@ -102,7 +103,7 @@ def _candidates(name: str, roots: Sequence[Path], caller: Caller) -> list[Path]:
     path = Path(name).expanduser()
     if caller.any_file or path.is_absolute():
         return [path.absolute()]
-    return [root / path for root in roots]
+    return [root / path for root in (*caller.project, *roots)]
 
 
 def _lone_file(name: str, address: Path) -> Found:
@@ -131,7 +132,8 @@ def _collection(name: str, address: Path, roots: Sequence[Path], caller: Caller)
     if caller.any_file:
         roots = [base, *roots]
     skipped = Skipped()
-    guard = PathGuard(Path(os.devnull), roots, home())  # There is no workspace yet.
+    project = Project(caller.project, home())
+    guard = PathGuard(Path(os.devnull), roots, home(), project=project)  # There is no workspace yet.
     try:
         files = [file.path for file in select(guard, str(path), skipped)]
     except ToolError as error:
@@ -141,11 +143,12 @@ def _collection(name: str, address: Path, roots: Sequence[Path], caller: Caller)
 
     @cache
     def is_open(folder: Path) -> bool:
-        return _is_readable(folder / "file", roots)
+        return _is_readable(folder / "file", roots) or project.opens(folder)
 
     files = [file for file in files if is_open(file.parent)]
     reasons = {
         "hidden, lock files or node_modules": skipped.hidden,
+        "ignored by git": skipped.ignored,
         "links that are broken or lead outside": skipped.links,
         "folders that cannot be opened": skipped.closed_folders,
     }
@@ -168,6 +171,12 @@ def some_of(names: Sequence[str]) -> str:
     return shown
 
 
+def _may_read(path: Path, roots: Sequence[Path], caller: Caller, *, is_folder: bool = False) -> bool:
+    if caller.any_file or _is_readable(path / "file" if is_folder else path, roots):
+        return True
+    return Project(caller.project, home()).opens(path)
+
+
 def _is_readable(path: Path, roots: Sequence[Path]) -> bool:
     from roma_toolkits.paths import is_readable
 
@@ -187,14 +196,18 @@ def _with_home_as_configured(path: Path) -> Path:
     return path
 
 
-def _refusal(name: str, candidates: Sequence[Path], roots: Sequence[Path]) -> RomaError:
+def _refusal(name: str, candidates: Sequence[Path], roots: Sequence[Path], caller: Caller) -> RomaError:
+    for path in candidates:
+        if reason := Project(caller.project, home()).why_closed(path):
+            return RomaError(f"{name} may not be read: {reason}")
     if any(_is_in_a_root(path, roots) for path in candidates):
         return RomaError(
             f"{name} is outside the folders that may be read: it is in ROMA_HOME, which holds keys and other runs. "
             "To build on a run's files, use from_run. Otherwise copy the file to another folder in roots."
         )
-    listed = ", ".join(map(str, roots)) or "none are set"
+    listed = ", ".join(map(str, (*caller.project, *roots))) or "none are set"
+    note = f"{caller.project_note} " if caller.project_note else ""
     return RomaError(
-        f"{name} is outside the folders that may be read ({listed}). "
+        f"{name} is outside the folders that may be read ({listed}). {note}"
         'To allow it, add its folder to roots in roma.toml, as roots = ["/path/to/folder"].'
     )

@@ -26,7 +26,10 @@ async def snapshot_for(
     from roma_toolkits.repo.git.snapshot import take_snapshot
 
     folder = _locate(given.repository, settings, caller)
-    take = partial(take_snapshot, folder, repository_store(workspace), check=check or None, home=home().resolve())
+    # Where only the open project allows the folder, its rule holds here too.
+    with_hidden = not caller.project or any(map(folder.is_relative_to, settings.repositories))
+    store = repository_store(workspace)
+    take = partial(take_snapshot, folder, store, check=check or None, home=home().resolve(), with_hidden=with_hidden)
     return await to_thread.run_sync(take)
 
 

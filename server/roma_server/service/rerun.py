@@ -18,7 +18,7 @@ from roma_server.config import profiles
 from roma_server.config.settings import Settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
-from roma_server.service import copies, repositories
+from roma_server.service import copies, project, repositories
 from roma_server.service.answers import check_result
 from roma_server.service.create import limits_for, new_workspace, store_run, warning_steps
 from roma_server.service.input_files import check_roots, some_of
@@ -45,7 +45,8 @@ async def create_rerun(
         _check_redoing_node(spec, nodes, given.node_id, override)
     if spec.repository and given.refresh:
         raise RomaError("A rerun keeps the repository as it first was. To work on it as it is now, use solve.")
-    inputs = _Inputs(spec, steps, settings, caller)
+    caller, warnings = await to_thread.run_sync(project.for_rerun, spec, settings, caller)
+    inputs = _Inputs(spec, steps, settings, caller, warnings)
     await to_thread.run_sync(inputs.read_again if given.refresh else inputs.warn_if_changed)
 
     change = Change(_node_to_redo(given, spec), inputs.changed if given.refresh else None, given.unsteered)
@@ -83,7 +84,9 @@ async def create_rerun(
 class _Inputs:
     """The new run's input files: the earlier run's copies, or in a refresh the files as they are now."""
 
-    def __init__(self, spec: Spec, steps: Sequence[Step], settings: Settings, caller: Caller) -> None:
+    def __init__(
+        self, spec: Spec, steps: Sequence[Step], settings: Settings, caller: Caller, warnings: list[str]
+    ) -> None:
         self.changed: list[str] = []
         self._spec = spec
         self._roots = settings.roots
@@ -91,7 +94,7 @@ class _Inputs:
         self._origins = copies.Origins.model_validate(spec.origins)
         self._copies = next((step.files for step in steps if step.role == "files"), {})
         self._selection: copies.Selection | None = None
-        self._warnings: list[str] = []
+        self._warnings = warnings
 
     def read_again(self) -> None:
         if self._origins.labels:

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
-from anyio.to_thread import run_sync
 from pydantic import Field
 
 from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
 from roma_toolkits import archives
 from roma_toolkits.files import index
+from roma_toolkits.files.guard import guard_of
 from roma_toolkits.files.passages import Place, read_record
 from roma_toolkits.files.reader import OcrLanguage, Reader
 from roma_toolkits.files.reading import Reading, deliver, read_page
@@ -54,7 +54,7 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         if "documents" not in context.state:
             context.state["documents"] = True
             context.on_close(lambda: _forget(database, context.folder))
-        guard = await run_sync(PathGuard, context.folder, config.roots, config.home, context.mask)
+        guard = await guard_of(config, context)
         # Indexing stops only between files, so the worker gets time to finish its last one and to search.
         seconds = options.index_seconds + 2 * index.FILE_SECONDS
         async with lock:
@@ -66,7 +66,7 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
 
     async def read(place: str, context: ToolContext, page: int | None = None) -> ToolResult:
         """Read the document at a place that a search gave. In a PDF's place, `#page=` may name any page."""
-        guard = await run_sync(PathGuard, context.folder, config.roots, config.home, context.mask)
+        guard = await guard_of(config, context)
         return await deliver(await isolated(_read, guard, reader, place, page, seconds=index.FILE_SECONDS), context)
 
     tools = [Tool.of(function, kinds=("search", "code")) for function in (search, read)]

@@ -79,6 +79,8 @@ def _files(guard: PathGuard, path: str, glob: str) -> Iterator[AllowedPath]:
     """A glob may fit an archive, or files in it."""
     if split_at_container(guard, path):
         found = iter(select(guard, path, Skipped()))
+    elif guard.project and path in (".", "./"):
+        found = guard.walk()
     else:
         found = guard.walk(guard.find(path).path if path else None)
     for outer in found:

@@ -205,6 +205,8 @@ def _summary(listing: _Listing, by: Unit, file_count: int, skipped: Skipped) -> 
         lines.append(
             f"Skipped as hidden, lock files or node_modules ({len(skipped.hidden):,}): {_some(skipped.hidden)}"
         )
+    if skipped.ignored:
+        lines.append(f"Skipped as ignored by git ({len(skipped.ignored):,}): {_some(skipped.ignored)}")
     if skipped.links:
         lines.append(
             f"Skipped as links that are broken or lead outside ({len(skipped.links):,}): {_some(skipped.links)}"

@@ -25,6 +25,8 @@ def select(guard: PathGuard, path: str, skipped: Skipped) -> list[AllowedPath]:
             raise ToolError(f"{problem} {_what_is_there(guard, path)}") from None
     else:
         files = list(guard.walk(start.path, skipped))
+        if not files and start.name == "." and guard.project:  # With nothing in the workspace, the project is meant.
+            files = list(guard.walk(skipped=skipped))
         if not files:
             raise ToolError(f"{start.name} has no files. {_what_is_there(guard, '')}")
     return files

@@ -12,6 +12,7 @@ from pydantic import Field
 from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
 from roma_toolkits import archives
 from roma_toolkits.files.grep import grep
+from roma_toolkits.files.guard import guard_of
 from roma_toolkits.files.items import CHUNK_CHARACTERS, Request, Unit, list_items
 from roma_toolkits.files.reader import OcrLanguage, Reader
 from roma_toolkits.files.reading import deliver, read_lines, read_page, save_image
@@ -39,7 +40,7 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
     reader = Reader(options.ocr_language, config.home)
 
     async def guard_for(context: ToolContext) -> PathGuard:
-        return await run_sync(PathGuard, context.folder, config.roots, config.home, context.mask)
+        return await guard_of(config, context)
 
     async def read(
         path: str,

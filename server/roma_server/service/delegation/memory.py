@@ -11,7 +11,19 @@ from roma_server.service.hosting.prompts import Had, Part
 
 MOST_CONVERSATIONS = 100  # A later turn of one that has been forgotten is worded as a new request.
 LONGEST_REMINDER = 500  # Characters of the task, in a later turn.
-_SHARED = ("today", "context", "files", "inventory", "executors", "part_of", "format", "joining", prompts.TOOLS)
+_SHARED = (
+    "today",
+    "context",
+    "files",
+    "inventory",
+    "project",
+    "project_files",
+    "executors",
+    "part_of",
+    "format",
+    "joining",
+    prompts.TOOLS,
+)
 _ALWAYS_KEPT = ("task", "limits", "your_reply", "tool_output", prompts.REST)
 _OWN_REPLY = re.compile(r"\A\n\n<your_reply>\n.*?\n</your_reply>", re.DOTALL)
 

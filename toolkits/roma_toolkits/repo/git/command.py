@@ -22,12 +22,18 @@ def private_environment(**variables: str) -> dict[str, str]:
     return kept | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"} | variables
 
 
-def list_users_files(folder: Path, *options: str) -> list[str]:
-    """The one command that is run in the user's repository. It needs their settings, for what they ignore."""
+def list_users_files(folder: Path, *options: str, seconds: float | None = None, store: Path | None = None) -> list[str]:
+    """The one command that is run in the user's repository. It needs their settings, for what they ignore.
+
+    `store` stands in for the .git of a folder that has none.
+    """
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     environment |= {name: value for name, value in os.environ.items() if name.startswith("GIT_CONFIG")}
     environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
-    output = git("ls-files", "-z", "--exclude-standard", *options, folder=folder, environment=environment).stdout
+    if store:
+        environment |= {"GIT_DIR": str(store), "GIT_WORK_TREE": str(folder)}
+    arguments = ["ls-files", "-z", "--exclude-standard", *options]
+    output = git(*arguments, folder=folder, environment=environment, seconds=seconds).stdout
     return list(dict.fromkeys(names_in(output)))
 
 

@@ -66,7 +66,7 @@ class Names:
             if name != path and mode_of(self.version(view, name)) == LINK:
                 return f"{name} is a symbolic link, and links are not followed. Use the real path."
             if _folded(name) in self._folded_left_out and not self.version(view, path):
-                return f"{name} is ignored by git, a submodule or very large, so it is no part of this job."
+                return f"{name} is ignored by git, hidden, a submodule or very large, so it is no part of this job."
         return None
 
     def obstacle(self, view: View, path: str) -> str | None:

@@ -24,7 +24,7 @@ _GROUPS_SHOWN = 25
 _KINDS_SHOWN = 8
 
 
-def take_snapshot(folder: Path, store: Path, *, check: str | None, home: Path) -> Snapshot:
+def take_snapshot(folder: Path, store: Path, *, check: str | None, home: Path, with_hidden: bool = True) -> Snapshot:
     """`home` is ROMA_HOME. If that lies in the folder, it is no part of the snapshot."""
     try:
         listed = list_users_files(folder, "--cached", "--others")
@@ -38,6 +38,9 @@ def take_snapshot(folder: Path, store: Path, *, check: str | None, home: Path) -
     if own:
         listed = [name for name in listed if not name.startswith(own)]
         ignored = [name for name in ignored if not (name.startswith(own) or own.startswith(name))]
+    if not with_hidden:  # They are treated as ignored, so a check still has them.
+        ignored += filter(is_hidden, listed)
+        listed = [name for name in listed if not is_hidden(name)]
     modes, others = _sort_out(folder, listed)
 
     objects = Objects(store)
@@ -49,6 +52,11 @@ def take_snapshot(folder: Path, store: Path, *, check: str | None, home: Path) -
     left_out = _outermost(name.rstrip("/") for name in (*ignored, *others))
     (store / LEFT_OUT).write_text(json.dumps(left_out))
     return Snapshot(folder=str(folder), commit=commit, check=check, summary=_summary(list(modes), check))
+
+
+def is_hidden(name: str) -> bool:
+    """Whether a relative path is a dot file, or lies in a dot folder."""
+    return "/." in f"/{name}"
 
 
 def share_snapshot(store: Path, other: Path) -> None:
@@ -129,6 +137,10 @@ def _outermost(names: Iterable[str]) -> list[str]:
 
 
 def _summary(names: list[str], check: str | None) -> str:
+    return f"{overview(names)}\nThe check: {check or '(none)'}"
+
+
+def overview(names: list[str]) -> str:
     folders = Counter("/".join(name.split("/")[:-1][:2]) + "/" for name in names if "/" in name)
     kinds = Counter(os.path.splitext(name)[1] or "(none)" for name in names)
     top = [name for name in names if "/" not in name]
@@ -136,7 +148,6 @@ def _summary(names: list[str], check: str | None) -> str:
         f"{len(names):,} files. By kind: {_counts(kinds, _KINDS_SHOWN)}",
         f"By folder: {_counts(folders, _GROUPS_SHOWN)}",
         f"At the top: {', '.join(top[:_GROUPS_SHOWN])}",
-        f"The check: {check or '(none)'}",
     ]
     return os.fsencode("\n".join(lines)).decode(errors="replace")
 
