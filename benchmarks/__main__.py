@@ -9,6 +9,7 @@ from benchmarks import (
     delegation,
     host_mode,
     items,
+    open_project,
     reading,
     reliability,
     repository,
@@ -30,6 +31,7 @@ ALL = {
         repository.editing_leaves,
         *(reading.long_pdf, reading.many_files),
         host_mode.respond,
+        open_project.project_files,
         search.search,
     )
 }

@@ -33,6 +33,8 @@ class Origins(BaseModel):
     """The entries of `files`, as a saved recipe must give them for the copies to have the same names."""
     inherited: list[str] = []
     """The files that came with `from_run`, which a refresh leaves alone."""
+    project: list[str] = []
+    """The host's open folders, if it was those that allowed the files."""
     skips: list[str] = []
 
 
@@ -64,7 +66,7 @@ def select(names: Sequence[str], roots: Sequence[Path], caller: Caller, inherite
     """What a new run's `files` stand for. This blocks."""
     found = {name: locate(name, roots, caller) for name in names}
     labels = _labels(found)
-    origins = Origins(inherited=list(inherited))
+    origins = Origins(inherited=list(inherited), project=[str(folder) for folder in caller.project])
     origins.labels = {str(entry.address): labels[entry.base] for entry in found.values()}
     origins.names = [str(entry.address) if _label_length(name, entry) == 1 else name for name, entry in found.items()]
     return _selection(list(found.values()), origins)

@@ -9,6 +9,7 @@ from roma_engine.text.strings import shorten
 from roma_engine.values.spec import Spec
 from roma_server.config.settings import Settings, home
 from roma_server.contract.caller import Caller
+from roma_server.service.copies import Origins
 from roma_toolkits.project import Project, is_same, is_too_wide, repository_of
 
 MOST_FOLDERS = 20  # Each is asked about with git, and named in prompts.
@@ -98,8 +99,10 @@ def for_rerun(spec: Spec, settings: Settings, caller: Caller) -> tuple[Caller, l
     Returns the caller to read the run's files as, and warnings.
     """
     folders = [Path(name) for name in spec.project]
-    if folders and caller.any_file:  # With their own rights, a refresh would take in the ignored files.
-        return replace(caller, any_file=False, project=tuple(folders)), []
+    copied_from = [Path(name) for name in Origins.model_validate(spec.origins).project]
+    if caller.any_file and (copied_from or folders):
+        # With the rights of a person at the command line, a refresh would take in the ignored files.
+        return replace(caller, any_file=False, project=tuple(copied_from or folders)), []
     own = Project(caller.project, home())
     kept = [folder for folder in folders if own.opens(folder) or any(map(folder.is_relative_to, settings.roots))]
     lost = [str(folder) for folder in folders if folder not in kept]

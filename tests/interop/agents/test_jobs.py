@@ -57,12 +57,12 @@ def run_host(name, folder, script):
         agent = isolated(name, folder, provider)
         write(agent.project, MODULES | {".gitignore": "local.py", "src/local.py": "flaw-ignored"})
         write(agent.project, {"src/.env": "flaw-hidden"})
-        git(agent.project, "init", "--quiet")
         installed = agent.run_command([*COMMAND, "install", host])
         assert installed.returncode == 0, installed.stderr
         # Claude Code waits five seconds for a server, which a machine that is busy with other tests may exceed.
         agent.environment["MCP_CONNECT_TIMEOUT_MS"] = "30000"
-        if name == "codex":  # It has no roots, so the server must find the top by itself.
+        if name == "codex":  # It has no roots. Claude Code's project is no repository, so only its roots can open it.
+            git(agent.project, "init", "--quiet")
             agent.project /= "src"
         ran = agent.run(*arguments, WISH)
     assert ran.stdout.split()[-len(FLAWS) :] == FLAWS, (ran.stdout, ran.stderr, provider.turns[-1].tool_outputs)

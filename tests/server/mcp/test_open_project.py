@@ -139,6 +139,15 @@ async def test_a_host_that_never_answers_is_waited_for_once(project, monkeypatch
     assert len(questions) == 1
 
 
+async def test_a_2026_host_that_never_calls_again_is_not_asked_by_the_next_call(project, monkeypatch):
+    monkeypatch.setattr(roots, "ANSWER_SECONDS", 0)
+    monkeypatch.chdir(project)
+    async with host_of(project / "vendor") as host:
+        question = await host.client.session.call_tool("describe", {}, allow_input_required=True)
+        assert question.input_requests["roots"].method == "roots/list"
+        assert (await host.describe())["roots"] == [str(project)]
+
+
 async def test_a_host_that_fails_the_question_gets_the_repository(project, monkeypatch):
     monkeypatch.chdir(project)
 
@@ -227,7 +236,9 @@ async def test_a_folder_is_copied_without_them_and_so_is_its_refresh_at_the_comm
         assert any("ignored by git" in warning for warning in result["warnings"])
 
         write(project, {"src/d.txt": "date"})
-        again = await host.runs.rerun(Caller(any_file=True), arguments.Rerun(run_id=result["run_id"], refresh=True))
+        elsewhere = await host.runs.rerun(Caller(), arguments.Rerun(run_id=result["run_id"], node_id="0"))
+        await host.solve(run_id=elsewhere)
+        again = await host.runs.rerun(Caller(any_file=True), arguments.Rerun(run_id=elsewhere, refresh=True))
         assert await copied(host, {"run_id": again}) == ["src/a.txt", "src/b.txt", "src/d.txt", "vendor/c.txt"]
 
 

@@ -28,7 +28,7 @@ _BIAS = {
 
 
 def hand_out(run_id: str, at_work: int) -> str:
-    """For the host of a delegated run that has requests."""
+    """For the host of a delegated run that has requests. Unless told not to, Codex copies its history to a subagent."""
     words = (
         f'"Call the roma-mcp tool work with run_id {run_id}. Answer each request that it gives you, send the answers '
         'in your next work call, and go on until its next says to stop. Then report in one line."'
@@ -40,8 +40,8 @@ def hand_out(run_id: str, at_work: int) -> str:
             f"a new subagent with exactly these words: {words}"
         )
     return (
-        f"Start {WORKERS} subagents at once (or as many as you can), each with exactly these words: {words} {then} "
-        "If you have no subagents, follow those words yourself."
+        f"Start {WORKERS} subagents at once (or as many as you can), without this conversation's history, each with "
+        f"exactly these words: {words} {then} If you have no subagents, follow those words yourself."
     )
 
 
