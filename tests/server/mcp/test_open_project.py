@@ -224,6 +224,9 @@ async def test_no_tool_shows_them(home, project):
             await use(host, "code__run", code=f"print(open('{project}/.env').read())"),
         ]
         assert not [text for text in shown if PRIVATE in text]
+        listing = await use(host, "files__list")
+        assert f"{project}/src/" in listing
+        assert "private" not in listing
         assert "local.txt" not in await use(host, "files__list", path="src")
         for path in (".", "**/*.txt"):
             assert "Items: 3," in await use(host, "files__items", path=path)
@@ -250,6 +253,19 @@ async def test_a_plain_folders_gitignore_holds_and_roma_home_in_it_stays_closed(
         assert await copied(host, await host.solve(goal="Look", files=["."])) == ["a.txt"]
         assert "ROMA_HOME" in await use(host, "files__read", path="roma/mcp.txt")
     assert not (folder / ".git").exists()
+
+
+async def test_a_submodule_has_its_own_rules_and_a_broken_one_stays_closed(project):
+    git(project / "vendor", "add", "c.txt")
+    git(project / "vendor", "commit", "--quiet", "--message", "Start")
+    git(project, "add", "vendor")
+    write(project, {"moved/.git": "gitdir: ../nowhere", "moved/d.txt": PRIVATE})
+    async with host_of(project) as host:
+        assert "cherry" in await use(host, "files__read", path="vendor/c.txt")
+        assert "Git could not say" in await use(host, "files__read", path="moved/d.txt")
+        result = await host.solve(goal="Look", files=["."])
+        assert await copied(host, result) == ["src/a.txt", "src/b.txt", "vendor/c.txt"]
+        assert any("cannot be opened: moved" in warning for warning in result["warnings"])
 
 
 async def test_git_runs_none_of_the_repositorys_programs(project, tmp_path):

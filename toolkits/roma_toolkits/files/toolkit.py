@@ -197,6 +197,8 @@ def _list(guard: PathGuard, name: str, page: int) -> ToolResult:
         entries = guard.children(target.path)
     elif target.suffix in CONTAINERS:
         entries = archives.members(target)
+    if target.name == "." and guard.project:
+        entries = [*entries, *(entry for folder in guard.project.folders for entry in guard.children(folder))]
     lines = [_entry_line(entry) for entry in entries]
     if target.name == ".":
         lines += [f"{root}/ (a root, read-only)" for root in guard.roots]

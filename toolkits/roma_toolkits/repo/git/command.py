@@ -30,6 +30,7 @@ def list_users_files(folder: Path, *options: str, seconds: float | None = None, 
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     environment |= {name: value for name, value in os.environ.items() if name.startswith("GIT_CONFIG")}
     environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"}
+    environment["GIT_ALLOW_PROTOCOL"] = "none"  # An older git would still fetch, by a program that the remote names.
     if store:
         environment |= {"GIT_DIR": str(store), "GIT_WORK_TREE": str(folder)}
     arguments = ["ls-files", "-z", "--exclude-standard", *options]
