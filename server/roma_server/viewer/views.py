@@ -164,6 +164,7 @@ def _approval_entry(step: Step) -> State:
     """Its step is done whatever the person said, so the page needs the decision too."""
     entry = traces.step_entry(step)
     approval = json.loads(step.inputs or "{}")
+    entry["is_repeat"] = approval.get("kind") == "retry"
     entry["asks_about"] = approval.get("tool") or approval.get("kind")
     if entry["state"] == "done":
         entry["decision"] = Decision.model_validate_json(step.output).decision

@@ -41,7 +41,7 @@ def post_office(sent):
         sent.append(to)
         return "sent"
 
-    return [Toolkit("post", "Letters", [Tool.of(send, needs_approval=True)])]
+    return [Toolkit("post", "Letters", [Tool.of(send, effects="outside", needs_approval=True)])]
 
 
 async def show(page, host, result):

@@ -81,6 +81,11 @@ async def test_a_plan_is_edited_and_approved_inside_the_host(page, installed):
         await app.get_by_role("treeitem", name="edited").click()
         await app.get_by_text("Executor").click()
         await expect(app.get_by_role("complementary")).to_contain_text("<task>edited</task>")
+        await app.get_by_role("button", name="Rerun").click()
+        await app.get_by_role("dialog").get_by_role("button", name="Rerun").click()
+        await app.get_by_role("link", name="job").click()
+        await expect(app.locator(".source")).to_have_count(0)
+        assert await heard(page, "openlink") == {"url": "https://example.org/a"}
         await page.evaluate("bridge.setHostContext({ theme: 'light' })")
         await expect(app.locator("html")).to_have_attribute("data-theme", "light")
         assert await page.evaluate("bridge.teardownResource({})") == {}

@@ -43,12 +43,19 @@ async def test_on_a_phone_a_call_lies_whole_above_its_buttons(page):
     await page.set_viewport_size(PHONE)
     async with served(toolkits=post_office([])) as host:
         call = leaf("call", executors=["post__send"], arguments={"to": "a line\n" * 40 + "the\u200b end"})
-        await show(page, host, await host.solve(goal="job", subtasks=[call]))
-        value = page.locator(".call dd")
+        await show(page, host, await host.solve(goal="job", subtasks=[call, {**call, "id": "next"}]))
+        value = page.locator(".call dd").first
         await expect(value).to_contain_text(r"the\u200b end")
-        await expect(button(page, "Approve")).not_to_be_in_viewport()
+        approve = button(page, "Approve").first
+        await expect(approve).not_to_be_in_viewport()
         box = await value.bounding_box()
-        assert box["y"] + box["height"] <= (await button(page, "Approve").bounding_box())["y"]
+        assert box["y"] + box["height"] <= (await approve.bounding_box())["y"]
+
+        await approve.click()
+        await expect(page.locator(".card")).to_have_count(1)
+        await expect(page.locator(".card")).to_be_focused()
+        await expect(page.locator(".card h2")).to_be_in_viewport()
+        await expect(approve).not_to_be_in_viewport()
 
 
 async def test_several_are_decided_at_once_but_none_that_came_later(page, installed):
@@ -97,6 +104,20 @@ async def test_a_decision_or_an_edit_that_comes_too_late_is_told_what_stands(pag
         assert sent == ["ann"]
 
 
+async def test_a_repeat_says_so_and_rejecting_it_goes_on_with_the_earlier_result(page):
+    sent = []
+    async with served(lambda call: None, toolkits=post_office(sent)) as host:
+        first = await host.solve(goal="job", subtasks=[letter("ann")])
+        await host.approve(run_id=first["run_id"], approval_ids=[first["approvals"][0]["id"]])
+        second = await host.rerun(run_id=first["run_id"], node_id="0.1")
+        await page.goto(f"{host.url}/#run={second['run_id']}&node=0.1")
+        await expect(page.locator(".card .notice")).to_contain_text(re.compile("already made.*Reject to go on"))
+        await button(page, "Reject").click()
+        await expect(page.get_by_role("status")).to_have_text("Completed")
+        await expect(page.locator(".step summary")).to_contain_text("not repeated")
+        assert sent == ["ann"]
+
+
 async def test_a_direct_call_is_edited_with_its_goal(page):
     async with served(toolkits=post_office([])) as host:
         await show(page, host, await host.plan(goal="job", subtasks=[letter("ann")]))
@@ -121,13 +142,16 @@ async def test_another_identity_gets_a_cleared_page_and_sends_nothing_of_the_las
         await page.get_by_role("textbox", name="Result").fill("unsent")
         await button(page, "Steer").click()
         await page.get_by_label("Guidance").fill("from ann")
-        await page.route("**/steer", lambda route: route.fulfill(status=401, json={}), times=1)
+        await page.route("**/steer", lambda route: route.fulfill(status=401, json={}), times=2)
         await button(page, "Send guidance").click()
+        async with page.expect_response("**/steer"):  # With her own token, her call is sent again.
+            await page.get_by_role("textbox", name="Token").fill(ann)
+            await page.keyboard.press("Enter")
         await page.get_by_role("textbox", name="Token").fill(bob)
         await page.keyboard.press("Enter")
         await expect(page.locator(".sidebar footer")).to_contain_text("bob")
         await expect(page.get_by_role("textbox", name="Result")).to_have_value("result of private")
-        assert sum(url.endswith("/steer") for url in page.requested) == 1
+        assert sum(url.endswith("/steer") for url in page.requested) == 2
 
         await button(page, "Cancel").click()
         await page.goto(f"{host.url}/#token={cat}")

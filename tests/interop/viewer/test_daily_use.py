@@ -29,7 +29,7 @@ async def test_a_plan_keeps_its_order_and_its_edits_and_revise_sends_them(page):
         await show(page, host, await host.plan(goal="job"))
         assert await click_twice(button(page, "Remove b")) == "Remove c"
         await expect(page.get_by_label("Dependencies of c")).to_have_value("a")
-        await button(page, "Move d up").press("Enter")
+        await button(page, "Move d up").click()
         await page.keyboard.press("Enter")
         await page.get_by_label("Goal of a").fill("")
         await page.get_by_label("Feedback").fill("be brief")

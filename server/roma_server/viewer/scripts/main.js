@@ -8,7 +8,7 @@ import { signIn } from "./server/session.js";
 import { sidebar } from "./sidebar.js";
 import { openStart } from "./start.js";
 
-const main = h("main");
+const main = h("main", { tabindex: -1 });
 let shownPage = null;
 
 function showPage(runId, handlers) {
@@ -42,7 +42,11 @@ async function welcomeFirstRun(showRun) {
   const advice = h("div");
   welcome(
     h("h1", {}, "No runs yet"),
-    h("p", {}, "Give a goal, and watch it split into a tree of agents. Runs that your MCP hosts start appear here too."),
+    h(
+      "p",
+      {},
+      "Give a goal, and watch it split into a tree of agents. Runs that your MCP hosts start appear here too.",
+    ),
     h("button.primary", { onclick: () => openStart(showRun) }, "Start a run"),
     advice,
   );

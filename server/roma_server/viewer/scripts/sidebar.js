@@ -1,4 +1,5 @@
 // The list of runs.
+import { settle } from "./common/buttons.js";
 import { alertLine, coalesced, fill, h, icon, iconButton, keyed, redraw } from "./common/dom.js";
 import { ago, counted, isFinal, statusLook, statusName } from "./common/format.js";
 import { server } from "./server/server.js";
@@ -44,6 +45,7 @@ export function sidebar(showRun) {
   const element = h(
     "nav.sidebar",
     { "aria-label": "Runs" },
+    h("button.skip", { onclick: () => document.querySelector("main").focus() }, "Skip the list"),
     h(
       "header",
       {},
@@ -127,6 +129,7 @@ export function sidebar(showRun) {
 
     mark(runId) {
       current = runId;
+      if (element.classList.contains("open")) settle(); // On a phone, the run moves up as the list closes.
       element.classList.remove("open");
       draw();
     },

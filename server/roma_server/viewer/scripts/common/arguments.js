@@ -2,10 +2,13 @@
 import { h } from "./dom.js";
 import { shownJson, shownText } from "./format.js";
 
+const LONGEST_ON_ONE_LINE = 80;
+
 function argumentValue(value) {
   const isPlainText = typeof value === "string" && value !== "" && value === value.trim();
   if (isPlainText) return h("dd", {}, shownText(value));
-  return h("dd.json", {}, shownJson(value));
+  const json = shownJson(value);
+  return h("dd.json", {}, json.length > LONGEST_ON_ONE_LINE ? json : json.replace(/\n */g, " "));
 }
 
 export function argumentList(values) {

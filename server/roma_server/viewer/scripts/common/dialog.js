@@ -20,12 +20,7 @@ export function openDialog({ title, body, confirm, action, danger = false, wide 
     }
   }
   dialog.append(
-    h(
-      "header",
-      {},
-      h("h2", {}, title),
-      iconButton("close", "Close", close),
-    ),
+    h("header", {}, h("h2", {}, title), iconButton("close", "Close", close)),
     h(".body", {}, body, alert),
     h("footer", {}, confirm && button),
   );

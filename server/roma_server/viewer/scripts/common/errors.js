@@ -33,6 +33,7 @@ const PAGE_WORDS = [
   [/call rerun with unsteered once/, "press Run again once"],
   [/use rerun with refresh\./, "press Run again."],
   [/rerun this run with node_id "0"/, "rerun node 0"],
+  [/so cost_usd is unknown and max_cost_usd .*/, "so the cost is unknown, and only the limit on tokens binds it."],
   [/^The run met its limit max_cost_usd = .*/, "The run's cost limit left no room for this."],
 ];
 

@@ -20,7 +20,8 @@ export const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}
 export function duration(seconds) {
   if (seconds < 1) return `${Math.round(Math.max(seconds, 0) * 1000)} ms`;
   if (seconds < 59.5) return `${+seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
-  const [whole, minutes] = [Math.round(seconds), Math.round(seconds / 60)];
+  const whole = Math.round(seconds);
+  const minutes = Math.round(seconds / 60);
   return whole < 3600 ? `${Math.floor(whole / 60)}m ${whole % 60}s` : `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
 }
 
@@ -30,7 +31,8 @@ export function money(dollars) {
 }
 
 /** A limit, with every digit that was given. */
-export const dollars = (amount) => `$${amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 8 })}`;
+export const dollars = (amount) =>
+  `$${amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 8 })}`;
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 export const tokens = (usage) => COMPACT.format(usage.input_tokens + usage.output_tokens);

@@ -14,7 +14,12 @@ export function modelAdvice(setup) {
   return h(
     ".notice.advice",
     {},
-    h("p", {}, h("b", {}, "No model is set. "), "A run waits until you, or the MCP host that started it, answer for one."),
+    h(
+      "p",
+      {},
+      h("b", {}, "No model is set. "),
+      "So a run waits until you, or the MCP host that started it, reply in a model's place.",
+    ),
     setup.settings_file ? howTo : h("p", {}, "Ask this server's operator to set a model in roma.toml."),
   );
 }

@@ -15,7 +15,6 @@ export const APPROVAL_TITLES = {
   retry: "Make this tool call again?",
   question: "A question for you",
 };
-const RETRY_MEANING = "Approve makes the call once more. Reject goes on without that, with its earlier result if it has one.";
 
 export const pendingDraft = (runId, item) => draftOf("pending", runId, item.id);
 
@@ -97,7 +96,6 @@ export function approvalCard(approval, runId, { select, decide }) {
     (node_id !== "0" || kind === "question") && h("p.task", { tabindex: 0 }, goal),
     note && h(kind === "retry" ? "p.notice" : "p.note", {}, note),
     editor.element,
-    kind === "retry" && h("p.note", {}, RETRY_MEANING),
     h(
       "footer",
       {},

@@ -7,11 +7,11 @@ import { server } from "../server/server.js";
 const PAST_DECISIONS = { approve: "approved", revise: "sent back for revision", reject: "rejected" };
 const PENDING_NOUNS = { plan: "plan", result: "result", tool: "tool call", retry: "tool call", question: "question" };
 
-/** What was supplied for an approval or a request. Null if nothing was, or if the page's host cannot show steps. */
+/** What was supplied for an approval or a request. Null if nothing was, and undefined if that cannot be read. */
 export async function suppliedFor(runId, { id, node_id }) {
   const path = id.slice(node_id.length + 1);
   const step = await server.view("step", { run_id: runId, node_id, path }).catch(() => null);
-  return step?.output ?? null;
+  return step?.output;
 }
 
 function planInBrief(subtasks) {

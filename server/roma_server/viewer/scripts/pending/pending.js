@@ -11,7 +11,7 @@ const LOST_DECISIONS = { approve: "your approval", revise: "your revision", reje
 
 export function pendingList(runId, { select, refresh, focusTree }) {
   let items = [];
-  /** The calls that have been sent and not answered, each as the ids that it is for. */
+  /** For each call that has been sent and not answered, the items that it is for. */
   const underWay = new Set();
   const toldOf = new Set();
 
@@ -35,9 +35,11 @@ export function pendingList(runId, { select, refresh, focusTree }) {
     toldOf.add(item.id);
     const draft = pendingDraft(runId, item);
     function dismiss() {
-      steadily(() => notice.remove());
-      hideIfEmpty();
-      focusNext();
+      steadily(() => {
+        notice.remove();
+        hideIfEmpty();
+        focusCard(0);
+      });
     }
     const notice = lateNotice(item, supplied, draft, lost, dismiss);
     draft.discard();
@@ -48,59 +50,69 @@ export function pendingList(runId, { select, refresh, focusTree }) {
     });
   }
 
-  /** If the call fails once a card has gone, that card cannot show the error, so a notice says what stands. */
-  async function sendFor(sent, verb, given) {
-    const ids = sent.map((item) => item.id);
-    underWay.add(ids);
+  /** Send something for these items, and drop their drafts once that has worked. */
+  async function sendFor(sent, send) {
+    underWay.add(sent);
     try {
-      return await act(verb, { run_id: runId, ...given });
-    } catch (error) {
-      const gone = sent.filter((item) => !waits(item));
-      await tellOfOthers(gone, given.decision);
-      throw error;
+      await send();
+      for (const item of sent) pendingDraft(runId, item).discard();
     } finally {
-      underWay.delete(ids);
+      underWay.delete(sent);
     }
+    await refresh();
   }
 
   /** Tell of each approval that holds another decision than this one. */
   async function tellOfOthers(approvals, decision) {
-    for (const approval of approvals.filter((item) => item.kind)) {
+    for (const approval of approvals) {
       const supplied = await suppliedFor(runId, approval);
-      if (supplied?.decision !== decision) tellTooLate(approval, supplied, LOST_DECISIONS[decision]);
+      const isOther = supplied !== undefined && supplied?.decision !== decision;
+      if (isOther) tellTooLate(approval, supplied, LOST_DECISIONS[decision]);
     }
   }
 
-  async function decide(approvals, given) {
+  async function sendDecision(approvals, given) {
     const ids = approvals.map((approval) => approval.id);
-    const result = await sendFor(approvals, "approve", { approval_ids: ids, ...given });
+    let result;
+    try {
+      result = await act("approve", { run_id: runId, approval_ids: ids, ...given });
+    } catch (error) {
+      const gone = approvals.filter((approval) => !waits(approval)); // Their cards cannot show the error.
+      await tellOfOthers(gone, given.decision);
+      throw error;
+    }
     if (result.approvals.some(({ id }) => ids.includes(id))) {
       throw new Error("This was not confirmed in the host's dialog, so it still waits.");
     }
-    for (const { id, decision } of result.not_applied ?? []) {
+    const notApplied = result.not_applied ?? [];
+    for (const { id, decision } of notApplied) {
       const approval = approvals.find((approval) => approval.id === id);
       const supplied = (await suppliedFor(runId, approval)) ?? { decision };
       const lost = decision === given.decision ? "your version" : LOST_DECISIONS[given.decision];
       tellTooLate(approval, supplied, lost);
     }
-    if (result.not_applied?.length < approvals.length) await tellOfOthers(approvals, given.decision); // It names a few.
-    for (const approval of approvals) pendingDraft(runId, approval).discard();
-    await refresh();
+    // The server names only the first few.
+    if (notApplied.length > 0 && approvals.length > 1) await tellOfOthers(approvals, given.decision);
   }
 
-  async function respond(request, text) {
-    const draft = pendingDraft(runId, request);
-    await sendFor([request], "respond", { answers: [{ id: request.id, text }] });
+  async function sendReply(request, text) {
+    await act("respond", { run_id: runId, answers: [{ id: request.id, text }] });
     const supplied = await suppliedFor(runId, request);
-    if (supplied && supplied.text !== text) tellTooLate(request, supplied, "your reply");
-    draft.discard();
-    await refresh();
+    if (supplied !== undefined && supplied?.text !== text) tellTooLate(request, supplied, "your reply");
   }
+
+  const decide = (approvals, given) => sendFor(approvals, () => sendDecision(approvals, given));
+  const respond = (request, text) => sendFor([request], () => sendReply(request, text));
 
   /** To a card and not its button, so that a key that is held down decides nothing more. */
-  function focusNext() {
-    if (cards.firstChild) cards.firstChild.focus({ preventScroll: true });
-    else focusTree();
+  function focusCard(index) {
+    const card = cards.children[index] ?? cards.lastChild;
+    if (!card) {
+      focusTree();
+      return;
+    }
+    card.focus({ preventScroll: true });
+    card.firstChild.scrollIntoView({ block: "nearest" }); // Or only its buttons might be in sight.
   }
 
   function makeCard(item) {
@@ -116,7 +128,7 @@ export function pendingList(runId, { select, refresh, focusTree }) {
   }
 
   async function noticeIfDraftIsLost(item) {
-    const isBeingSent = [...underWay].some((ids) => ids.includes(item.id));
+    const isBeingSent = [...underWay].some((sent) => sent.some(({ id }) => id === item.id));
     if (isBeingSent || !hasDraft(item)) return;
     const supplied = await suppliedFor(runId, item);
     if (hasDraft(item)) tellTooLate(item, supplied, "what you wrote");
@@ -124,12 +136,12 @@ export function pendingList(runId, { select, refresh, focusTree }) {
 
   function update(run) {
     const before = items;
-    const hadFocus = element.contains(document.activeElement);
+    const focused = [...cards.children].findIndex((card) => card.contains(document.activeElement));
     items = [...run.approvals, ...run.requests];
     drawCount(run);
     keyed(cards, items, (item) => item.id, makeCard);
     hideIfEmpty();
-    if (hadFocus && !element.contains(document.activeElement)) focusNext();
+    if (focused >= 0 && !cards.contains(document.activeElement)) focusCard(focused);
     before.filter((item) => !waits(item)).forEach(noticeIfDraftIsLost);
   }
 

@@ -11,7 +11,11 @@ const OPEN_STATUSES = ["pending", "running", "waiting", "stopped"];
 
 export function nodePanel(runId, id, tree, { select, showRun, refresh }) {
   const query = { run_id: runId, node_id: id };
-  const [status, about, outcome, steps, alert] = [h("span"), h("div"), h("div"), h(".steps"), alertLine()];
+  const status = h("span");
+  const about = h("div");
+  const outcome = h("div");
+  const steps = h(".steps");
+  const alert = alertLine();
   let detail = null;
   let aboutRun = null;
   const steer = h("button", { hidden: true, onclick: () => openSteer(query, refresh) }, "Steer");

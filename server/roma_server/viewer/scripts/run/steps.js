@@ -11,6 +11,11 @@ const DECISION_LOOKS = {
   revise: { look: "partial", word: "sent back" },
   reject: { look: "failed", word: "refused" },
 };
+const NOT_REPEATED = { look: "skipped", word: "not repeated" };
+
+function decisionLook({ decision, is_repeat }) {
+  return is_repeat && decision !== "approve" ? NOT_REPEATED : DECISION_LOOKS[decision];
+}
 
 function stepName({ tool, role, asks_about }) {
   if (tool) return h("code", {}, tool);
@@ -18,8 +23,9 @@ function stepName({ tool, role, asks_about }) {
   return STEP_NAMES[role] ?? capital(role);
 }
 
-function stepLook({ state, decision }, working) {
-  if (decision) return DECISION_LOOKS[decision].look;
+function stepLook(step, working) {
+  const { state } = step;
+  if (step.decision) return decisionLook(step).look;
   if (state === "started" && !working) return "stopped";
   return STEP_LOOKS[state] ?? state;
 }
@@ -69,7 +75,7 @@ export function drawStep(element, step, query, working) {
     icon("chevron"),
     icon(look),
     h("span.name", {}, stepName(step)),
-    step.decision ? h(`span.pill.worded.is-${look}`, {}, DECISION_LOOKS[step.decision].word) : h("span.unseen", {}, look),
+    step.decision ? h(`span.pill.worded.is-${look}`, {}, decisionLook(step).word) : h("span.unseen", {}, look),
     h("small", {}, [...spent, step.ended_at && duration(usage.seconds)].filter(Boolean).join(" · ")),
   ]);
   element.ontoggle = async () => {

@@ -37,7 +37,8 @@ export function parallelism(spans, seconds, columns) {
       : [],
   );
   changes.sort((a, b) => a[0] - b[0] || a[1] - b[1]);
-  let [open, next] = [0, 0];
+  let open = 0;
+  let next = 0;
   return Array.from({ length: columns }, (_, column) => {
     let most = open;
     while (changes[next]?.[0] <= ((column + 1) * seconds) / columns)

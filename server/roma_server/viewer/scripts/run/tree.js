@@ -12,10 +12,19 @@ const percent = (share) => `${(share * 100).toFixed(3)}%`;
 export function treeView(select, signal) {
   const nodes = new Map();
   const collapsed = new Set();
-  let [rows, rowOf, critical, run, readAt] = [[], new Map(), new Set(), null, 0];
-  let [cursor, selected, stale, frame] = ["0", null, true, 0];
+  let rows = [];
+  let rowOf = new Map();
+  let critical = new Set();
+  let run = null;
+  let readAt = 0;
+  let cursor = "0";
+  let selected = null;
+  let stale = true;
+  let frame = 0;
   let reused = new Set();
-  let [clock, length, now] = [() => 0, 1, 0];
+  let clock = () => 0;
+  let length = 1;
+  let now = 0;
 
   const filter = h("input", {
     type: "search",
@@ -23,7 +32,8 @@ export function treeView(select, signal) {
     "aria-label": "Filter nodes",
     oninput: rebuild,
   });
-  const [legend, axis] = [h(".legend"), h(".axis", { "aria-hidden": "true" })];
+  const legend = h(".legend");
+  const axis = h(".axis", { "aria-hidden": "true" });
   const links = svg("path", {});
   const overlay = svg("svg", { class: "links", preserveAspectRatio: "none", "aria-hidden": "true" }, links);
   const list = h(".rows", { onclick });
@@ -233,7 +243,8 @@ export function treeView(select, signal) {
 
     setRun(latest, reusedIds = []) {
       if (reusedIds.length !== reused.size) reused = new Set(reusedIds);
-      [run, readAt] = [latest, performance.now()];
+      run = latest;
+      readAt = performance.now();
       schedule(true);
     },
 

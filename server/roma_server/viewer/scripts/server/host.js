@@ -4,7 +4,8 @@ import { isFinal, parseJson } from "../common/format.js";
 
 const INLINE_HEIGHT = 560;
 const CALL_MILLISECONDS = 660000; // The host may ask the person to confirm an approval, for up to ten minutes.
-const [QUICKEST_POLL, SLOWEST_POLL] = [700, 5000];
+const QUICKEST_POLL = 700;
+const SLOWEST_POLL = 5000;
 const awaitedReplies = new Map();
 const hostState = { capabilities: {}, context: {}, lastId: 0, result: null, closed: false };
 
@@ -51,10 +52,12 @@ async function findRun({ goal, run_id }, showRun) {
 }
 
 async function rootResult(run_id) {
-  let [text, cursor] = ["", "0:0"];
+  let text = "";
+  let cursor = "0:0";
   while (cursor?.startsWith("0:")) {
     const page = await callTool("get_trace", { run_id, node_id: "0", cursor });
-    [text, cursor] = [text + (page.result ?? ""), page.next_cursor];
+    text = text + (page.result ?? "");
+    cursor = page.next_cursor;
   }
   return text;
 }
@@ -85,7 +88,8 @@ async function viewByTools(name, { run_id }) {
 
 /** Wait between polls, but not for long once the person has acted. */
 async function rest(milliseconds) {
-  const [before, until] = [hostState.result, performance.now() + milliseconds];
+  const before = hostState.result;
+  const until = performance.now() + milliseconds;
   do await sleep(QUICKEST_POLL);
   while (hostState.result === before && performance.now() < until);
 }
@@ -113,7 +117,7 @@ export const host = {
     });
     addEventListener("click", (event) => {
       const link = event.target.closest("a[href]");
-      if (!link) return;
+      if (!link || event.defaultPrevented) return;
       event.preventDefault();
       if (hostState.capabilities.openLinks) askHost("ui/open-link", { url: link.href });
     });
@@ -151,7 +155,8 @@ export const host = {
       try {
         const { version, nodes, final } = await host.view("tree", { run_id: runId, since });
         if (version === since) continue;
-        [since, pause] = [version, Math.max(QUICKEST_POLL, 4 * (performance.now() - started))];
+        since = version;
+        pause = Math.max(QUICKEST_POLL, 4 * (performance.now() - started));
         onNodes(nodes);
         onChange();
         if (final) return;

@@ -51,7 +51,13 @@ export function askForToken() {
     if (!isAccepted) throw new FieldError(input, "The server does not accept that token.");
   }
   const body = field("Token", input, "Kept in this tab only");
-  askingForToken ??= openDialog({ title: "This server needs a token", body, confirm: "Sign in", action, look: "token" });
+  askingForToken ??= openDialog({
+    title: "This server needs a token",
+    body,
+    confirm: "Sign in",
+    action,
+    look: "token",
+  });
   return askingForToken.finally(() => (askingForToken = null));
 }
 
