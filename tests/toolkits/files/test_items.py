@@ -15,7 +15,7 @@ def names(result):
 async def test_a_folder_is_listed_whole_in_natural_order(use, context):
     for name in ("c/10.txt", "c/2.txt", "c/Sub/a [1].TXT", "other.txt"):
         await context.write(name, name.encode())
-    await context.write("c/3.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0")
+    await context.write("c/3.png", b"\0\0\0\rIHDR\0\0")
     result = await use("items", path="c")
     assert names(result) == result.data == ["c/2.txt", "c/3.png", "c/10.txt", "c/Sub/a [1].TXT"]
     assert (result.items[0].content, result.items[0].fields) == ("c/2.txt", {"path": "c/2.txt", "file": "2.txt"})

@@ -14,6 +14,7 @@ from roma_toolkits.files.reader import Reader, unread_gap
 from roma_toolkits.files.reading import OCR_SECONDS_SHARE, numbered
 from roma_toolkits.files.selection import natural_order, select
 from roma_toolkits.formats.document import Document
+from roma_toolkits.formats.images import check_image
 from roma_toolkits.formats.notes import note_line
 from roma_toolkits.formats.text import IMAGES, pages
 from roma_toolkits.isolated import time_limit
@@ -101,9 +102,11 @@ def _image(file: AllowedPath) -> Item:
     """The digest is how a refresh knows whether it has changed."""
     if isinstance(file, Member) or not file.in_workspace:
         raise ToolError(f"{file.name} is an image. To have a model look at it, give it or its folder in `files`.")
+    content = file.content()
+    check_image(file.name, content)
     item = _item(file)
     item.image = file.name
-    item.content = f"The attached image ({sha256(file.content()).hexdigest()[:12]})."
+    item.content = f"The attached image ({sha256(content).hexdigest()[:12]})."
     return item
 
 

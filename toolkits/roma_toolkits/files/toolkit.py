@@ -18,13 +18,10 @@ from roma_toolkits.files.reader import OcrLanguage, Reader
 from roma_toolkits.files.reading import deliver, read_lines, read_page, save_image
 from roma_toolkits.files.repository import repository_items
 from roma_toolkits.formats import editing, text
+from roma_toolkits.formats.images import check_image
 from roma_toolkits.formats.kinds.containers import CONTAINERS
 from roma_toolkits.isolated import isolated
 from roma_toolkits.paths import MAX_FILE_BYTES, AllowedPath, PathGuard
-
-MAX_IMAGE_BYTES = 20_000_000
-
-_IMAGE_SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF")
 
 LineNumber = Annotated[int, Field(ge=0)]
 
@@ -180,10 +177,7 @@ async def _show_image(file: AllowedPath, context: ToolContext) -> ToolResult:
     is_member = isinstance(file, archives.Member)
     content = await isolated(file.content) if is_member else await run_sync(file.content)
     name = file.name
-    if len(content) > MAX_IMAGE_BYTES:
-        raise ToolError(f"{name} is over the limit of {MAX_IMAGE_BYTES // 10**6} MB for an image. Scale it down.")
-    if not content.startswith(_IMAGE_SIGNATURES):
-        raise ToolError(f"{name} is not a PNG, JPEG, GIF or WebP image. Save it as one.")
+    check_image(name, content)
     if is_member or not file.in_workspace:
         name = await save_image(content, file.suffix, context)
     return ToolResult(text=f"The image {file.name}.", images=[name], sources=[file.source()])
