@@ -32,6 +32,8 @@ class Node:
     """A sibling is done for each of its items."""
     is_each: bool = False
     """It is done for each of a sibling's items."""
+    list_id: str = ""
+    """That sibling's node id."""
     is_call: bool = False
     schema: dict[str, Any] | None = None
     """Its subtask's output_schema."""
@@ -87,6 +89,7 @@ def _children(step: Step, plan: dict[str, Any], ids: dict[str, str]) -> Iterator
             round=round_number,
             is_list=entry["id"] in lists,
             is_each="for_each" in entry,
+            list_id=ids.get(entry.get("for_each"), ""),
             is_call="arguments" in entry,
             schema=entry.get("output_schema"),
         )

@@ -181,6 +181,15 @@ class Queries:
         where = f"state = 'done' AND outcome <> 'error' AND role IN ({_marks(roles)})"
         return await self._steps(run_id, where, roles, inputs=inputs)
 
+    async def child_results(self, run_id: str, node_id: str) -> list[Step]:
+        """The results of the nodes right below this one."""
+        where = "role = 'result' AND state = 'done' AND node_id LIKE ? AND node_id NOT LIKE ?"
+        return await self._steps(run_id, where, (f"{node_id}.%", f"{node_id}.%.%"))
+
+    async def has_result(self, run_id: str, node_id: str) -> bool:
+        sql = "SELECT 1 FROM steps WHERE run_id = ? AND node_id = ? AND path = 'result' AND state = 'done'"
+        return bool(await self.database.read(sql, (run_id, node_id)))
+
     async def file_steps(self, run_id: str) -> list[Step]:
         """The finished steps that wrote or deleted a file."""
         return await self._steps(run_id, "files <> '' AND state = 'done'")

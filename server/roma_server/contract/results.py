@@ -74,6 +74,11 @@ class Artifacts(Output):
     artifacts: list[Artifact]
 
 
+class Uploaded(Output):
+    file: str = Field(description="What to put in a run's files.")
+    bytes: int
+
+
 class Pending(Output):
     id: str
     node_id: str

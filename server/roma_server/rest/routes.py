@@ -14,6 +14,7 @@ from roma_server.contract import arguments, results
 from roma_server.contract.caller import Caller, caller_of_request
 from roma_server.contract.verbs import input_schema
 from roma_server.rest.events import run_events
+from roma_server.rest.uploads import upload_routes
 from roma_server.rest.wire import DATA_HEADERS, REFUSED_ERRORS, read_body, read_trace_query, refuse, reply
 from roma_server.service.runs import Runs
 from roma_server.service.state import mime_type
@@ -204,6 +205,7 @@ def rest_app(runs: Runs) -> FastAPI:
     )
     app.state.runs = runs
     app.include_router(api)
+    app.include_router(upload_routes())
     app.get("/health", response_model=results.Health)(health)
     app.get("/", include_in_schema=False)(viewer_page)
     app.get("/viewer/{name}", include_in_schema=False)(viewer_data)

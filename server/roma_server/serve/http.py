@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import anyio
 import uvicorn
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.routing import Route
@@ -18,6 +19,7 @@ from roma_server.config import settings
 from roma_server.mcp.server import RomaServer
 from roma_server.rest.routes import rest_app
 from roma_server.serve.guard import guarded
+from roma_server.service import uploads
 from roma_server.terminal import say
 
 GRACE_SECONDS = 2  # How long a shutdown waits for requests. Event streams never end by themselves.
@@ -80,4 +82,7 @@ async def _serve(app: ASGIApp, listener: socket.socket) -> None:
         app, log_level="warning", ws="none", lifespan="off", timeout_graceful_shutdown=GRACE_SECONDS
     )
     logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
-    await _Server(config).serve([listener])
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(uploads.sweep_for_ever)
+        await _Server(config).serve([listener])
+        tasks.cancel_scope.cancel()

@@ -17,6 +17,7 @@ from roma_engine.storage.records import Step
 from roma_engine.storage.workspace import Workspace
 from roma_engine.values.spec import Spec
 from roma_server.contract.caller import Caller
+from roma_server.service import uploads
 from roma_server.service.input_files import LARGEST_FILE, Found, Missing, locate, some_of
 
 MOST_FILES = 100_000
@@ -32,7 +33,7 @@ class Origins(BaseModel):
     names: list[str] = []
     """The entries of `files`, as a saved recipe must give them for the copies to have the same names."""
     inherited: list[str] = []
-    """The files that came with `from_run`, which a refresh leaves alone."""
+    """The files that came with `from_run` or were uploaded, which a refresh leaves alone."""
     project: list[str] = []
     """The host's open folders, if it was those that allowed the files."""
     skips: list[str] = []
@@ -68,8 +69,16 @@ def select(names: Sequence[str], roots: Sequence[Path], caller: Caller, inherite
     labels = _labels(found)
     origins = Origins(inherited=list(inherited), project=[str(folder) for folder in caller.project])
     origins.labels = {str(entry.address): labels[entry.base] for entry in found.values()}
-    origins.names = [str(entry.address) if _label_length(name, entry) == 1 else name for name, entry in found.items()]
-    return _selection(list(found.values()), origins)
+    selection = _selection(list(found.values()), origins)
+    uploaded: set[Path] = set()
+    for name, entry in found.items():
+        if name.startswith(uploads.SCHEME):
+            uploaded.update(entry.files)
+            origins.labels.pop(str(entry.address), None)  # It will be gone, so nothing may look for it again.
+        else:
+            origins.names.append(str(entry.address) if _label_length(name, entry) == 1 else name)
+    origins.inherited += [name for name, path in selection.paths.items() if path in uploaded]
+    return selection
 
 
 def select_again(earlier: Origins, roots: Sequence[Path], caller: Caller) -> Selection:
@@ -107,6 +116,8 @@ def _label_length(name: str, entry: Found) -> int:
     if entry.is_lone_file or not is_plainly_relative:
         return 1
     glob_parts = len(entry.address.resolve().parts) - len(entry.base.parts)
+    if name.startswith(uploads.SCHEME):
+        return len(given.parts) - glob_parts - 1  # The upload's own id names nothing.
     return len(given.parts) - glob_parts
 
 

@@ -16,6 +16,7 @@ from roma_engine import RomaError, ToolError
 from roma_engine.text.strings import shorten
 from roma_server.config.settings import home
 from roma_server.contract.caller import Caller
+from roma_server.service import uploads
 from roma_toolkits.project import Project
 
 LARGEST_FILE = 200_000_000  # Bytes.
@@ -46,14 +47,14 @@ class Found:
 
 def exposes_runs(root: Path) -> bool:
     """Whether toolkits would reach other runs through this root. They skip ROMA_HOME only in a root above it."""
-    return root == home() or root.is_relative_to((home() / "runs").resolve())
+    return root == home() or any(root.is_relative_to((home() / name).resolve()) for name in ("runs", "uploads"))
 
 
 def check_roots(roots: Sequence[Path], caller: Caller) -> None:
     if not caller.admin and any(map(exposes_runs, roots)):
         raise RomaError(
-            "This server's roots name ROMA_HOME or its runs folder, which hold everyone's runs, so only an admin may "
-            "start one. The operator must take that folder out of roots in roma.toml."
+            "This server's roots name ROMA_HOME or its runs or uploads, which hold everyone's files, so only an admin "
+            "may start a run. The operator must take that folder out of roots in roma.toml."
         )
 
 
@@ -63,6 +64,8 @@ def locate(name: str, roots: Sequence[Path], caller: Caller) -> Found:
     A person at the command line (`any_file`) may name any file, even in ROMA_HOME, since they can open it anyway.
     """
     try:
+        if name.startswith(uploads.SCHEME):
+            return _uploaded(name, caller)
         candidates = _candidates(name, roots, caller)
         allowed = [path for path in candidates if _may_read(path.resolve(), roots, caller)]
         if not allowed:
@@ -104,6 +107,18 @@ def _candidates(name: str, roots: Sequence[Path], caller: Caller) -> list[Path]:
     if caller.any_file or path.is_absolute():
         return [path.absolute()]
     return [root / path for root in (*caller.project, *roots)]
+
+
+def _uploaded(name: str, caller: Caller) -> Found:
+    path = uploads.path_of(caller, name)
+    if path.is_file():
+        return _lone_file(name, path)
+    is_glob = _WILDCARD.search(name) and uploads.path_of(caller, name.partition("/")[0]).is_dir()
+    if not (is_glob or path.is_dir()):
+        raise Missing(
+            f"{name} is not among your uploads, which are kept for {uploads.KEPT_HOURS} hours. Send it again."
+        )
+    return _collection(name, path, [uploads.folder_of(caller)], caller)
 
 
 def _lone_file(name: str, address: Path) -> Found:

@@ -22,14 +22,14 @@ from roma_server.service import traces
 from roma_server.service.runs import Runs, State
 from roma_server.service.state import count_pending
 from roma_server.viewer.about import about
+from roma_server.viewer.jobs import facts, previews, rows
 from roma_server.viewer.markdown import Element, elements
 
-LONGEST_TEXT = 200_000  # Characters shown of a file, or of one text in a step.
+LONGEST_TEXT = 200_000  # Characters shown of one text in a step.
 SHORTEST_PAUSE = 2  # Seconds.
-_SNIFFED_BYTES = 4096  # A file with a NUL this early is taken to be binary.
 MOST_WAITING_RUNS = 200
 CALLER_VIEWS = ("caller", "waiting")  # These name no run.
-VIEWS = ("setup", "about", "run", "tree", "node", "step", "file")
+VIEWS = ("setup", "about", "run", "tree", "node", "step", "file", "inputs", "rows", "download", "changes")
 
 
 class Query(arguments.Arguments):
@@ -37,6 +37,8 @@ class Query(arguments.Arguments):
     node_id: arguments.Id = ROOT
     path: arguments.Id = ""
     since: arguments.Id = ""
+    page: int = Field(default=1, ge=1)
+    format: arguments.Id = ""
     fresh: arguments.Id = Field(default="", description="Differs each time, to get past a host's cache.")
 
 
@@ -48,7 +50,7 @@ async def read(runs: Runs, caller: Caller, name: str, parameters: Mapping[str, s
     if name == "waiting":
         return await _waiting(runs, caller)
     if name == "setup":
-        return _setup(runs, caller)
+        return _setup(runs, caller) | await facts.start_options(settings.load(), caller)
     query = Query.model_validate(dict(parameters))
     run = await runs.get(caller, query.run_id)
     match name:
@@ -62,8 +64,16 @@ async def read(runs: Runs, caller: Caller, name: str, parameters: Mapping[str, s
             return await _node(runs, run, query.node_id)
         case "step":
             return await _step(runs, run, query.node_id, query.path)
+        case "inputs":
+            return await facts.inputs(runs.store, run)
+        case "rows":
+            return await rows.rows(runs.store, run, query.node_id)
+        case "download":
+            return await rows.download(runs.store, run, query.node_id, query.format)
+        case "changes":
+            return await facts.changes(runs, caller, run)
         case _:
-            return _file(await runs.file(caller, run.id, query.path))
+            return await previews.preview(await runs.file(caller, run.id, query.path), query.path, query.page)
 
 
 def _setup(runs: Runs, caller: Caller) -> State:
@@ -98,6 +108,7 @@ async def _run(runs: Runs, run: RunRecord) -> State:
         "goal": run.goal,
         "approval_count": approval_count,
         "guidance": [steer.model_dump() for steer in await runs.store.steers(run.id)],
+        "tables": await rows.tables(runs.store, run),
         "rendered": await _rendered(state["answer"]),
     }
 
@@ -184,13 +195,6 @@ async def _step(runs: Runs, run: RunRecord, node_id: str, path: str) -> State:
     if step is None:
         raise NotFound(f"Node {node_id!r} has no step {path!r}. Its trace lists the steps.")
     return {"inputs": _cut(json.loads(step.inputs or "null")), "output": _cut(json.loads(step.output or "null"))}
-
-
-def _file(content: bytes) -> State:
-    if b"\0" in content[:_SNIFFED_BYTES]:
-        return {"text": None, "bytes": len(content)}
-    start = content[: (LONGEST_TEXT + 1) * 4]  # A character takes up to four bytes, and one more shows the cut.
-    return {"text": _cut(start.decode(errors="replace")), "bytes": len(content)}
 
 
 def _cut(value: Any) -> Any:

@@ -1,10 +1,13 @@
 """The MCP App in a sandboxed frame, behind the host bridge of the official ext-apps package."""
 
+from base64 import b64decode
+
 import anyio
 from mcp.types import ElicitResult
 from playwright.async_api import expect
 
 from tests.harness import inside
+from tests.items import each, listing, reading, write_contracts
 from tests.provider import splitting
 
 FULL = {"serverTools": {}, "serverResources": {}, "openLinks": {}, "updateModelContext": {}, "downloadFile": {}}
@@ -125,3 +128,23 @@ async def test_with_tools_alone_and_a_confirmation_that_is_first_declined(page, 
         await expect(app.get_by_role("status")).to_have_text("Completed")
         await expect(app.locator(".answer")).to_contain_text("result of job")
         await page.evaluate("bridge.teardownResource({})")
+
+
+async def test_rows_are_shown_and_downloaded_and_a_follow_up_starts_inside_the_host(page, installed, home):
+    write_contracts(home, 2)
+    async with inside(reading()) as host:
+        app = await open_app(page, installed, host.client, "solve")
+        await call(page, host.client, "solve", goal="job", files=["contracts"], subtasks=[listing("."), each()])
+        await app.get_by_role("tab", name="Rows").click()
+        await expect(app.get_by_role("gridcell", name="V2")).to_be_visible()
+        await app.get_by_role("button", name="every row as CSV").click()
+        [file] = (await heard(page, "downloadfile"))["contents"]
+        assert b"V2,2.1" in b64decode(file["resource"]["blob"])
+
+        await app.get_by_role("button", name="Follow up").click()
+        await app.get_by_label("Goal").fill("and then")
+        await expect(app.get_by_role("button", name="Add files")).to_have_count(0)
+        await app.get_by_role("button", name="Start").click()
+        await expect(app.locator(".answer")).to_contain_text("result of and then")
+        await page.evaluate("bridge.teardownResource({})")
+    assert not page.requested

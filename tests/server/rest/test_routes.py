@@ -212,7 +212,7 @@ async def test_every_route_with_data_needs_the_token_and_refuses_other_origins(m
         foreign = {"authorization": "Bearer the-right-token", "origin": "http://localhost:1"}
         for method, path in routes:
             for headers, status in (({}, 401), ({"authorization": "Bearer wrong"}, 401), (foreign, 403)):
-                url = path.format(run_id=run_id, name="answer.md")
+                url = path.format(run_id=run_id, name="answer.md", upload_id="u")
                 assert (await host.http.request(method, url, headers=headers, json={})).status_code == status, path
         assert (await host.http.get(RUNS, params={"token": "the-right-token"})).status_code == 401
         assert (await host.get_trace(run_id=run_id))["status"] == "needs_approval"

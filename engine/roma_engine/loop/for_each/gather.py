@@ -82,7 +82,12 @@ async def _tabulate(node: Node, pairs: list[Pair]) -> Result:
 def _record(item: Item, finding: Finding | None) -> Record:
     if finding is None:
         return Record(item.name, None, "skipped", None)
-    result = finding.result
-    is_disputed = any(gap.code == DISPUTED for gap in result.gaps)
-    status = "partial" if item.is_partial and result.status == "completed" else result.status
-    return Record(item.name, finding.node_id, DISPUTED if is_disputed else status, result.data)
+    return Record(item.name, finding.node_id, status_of_item(item, finding.result), finding.result.data)
+
+
+def status_of_item(item: Item, result: Result) -> str:
+    if any(gap.code == DISPUTED for gap in result.gaps):
+        return DISPUTED
+    if item.is_partial and result.status == "completed":
+        return "partial"
+    return result.status

@@ -33,10 +33,10 @@ async def _items_of(at: Place, listed: Finding) -> list[Item]:
         # A repair may name a subtask that was not asked for a list, so a model makes it one.
         task = Task(id=at.task.id, subtask=Subtask(id=listed.key, goal=listed.goal), output_schema={"type": "array"})
         values = (await conform(Place(at.run, task, at.path), listed.result)).data
-    return [Item(name=_name_of(value), value=value) for value in values]
+    return [Item(name=name_of(value), value=value) for value in values]
 
 
-def _name_of(value: Any) -> str:
+def name_of(value: Any) -> str:
     if isinstance(value, dict) and len(value) == 1:  # A query's row of one column.
         [value] = value.values()
     return as_text(value)

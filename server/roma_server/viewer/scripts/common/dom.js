@@ -61,6 +61,7 @@ const ICONS = {
   up: "M4 10l4-4 4 4",
   down: "M4 6l4 4 4-4",
   bin: "M3 4.5h10M6.5 4.5v-2h3v2M4.5 4.5l.5 9h6l.5-9",
+  download: "M8 2.5v8M5 7.5l3 3 3-3M3 13.5h10",
   close: "M4 4l8 8M12 4l-8 8",
   plus: "M8 3v10M3 8h10",
   menu: "M3 4h10M3 8h10M3 12h10",

@@ -2,7 +2,7 @@
 import { h, section } from "./dom.js";
 import { inPageWords } from "./errors.js";
 
-const PROSE_TAGS = /^(p|h[1-6]|[uo]l|li|blockquote|pre|code|em|strong|s|hr|br|table|thead|tbody|t[rhd])$/;
+const PROSE_TAGS = /^(p|h[1-6]|[uo]l|li|blockquote|pre|code|em|strong|s|hr|br|table|thead|tbody|t[rhd]|div|su[bp])$/;
 
 function outLink(href, attributes, ...children) {
   if (!/^(https?:\/\/|mailto:)/i.test(href)) return h("span", attributes, children);
@@ -20,10 +20,11 @@ function withCitations(text, sources) {
 export function prose(rendered, text, sources) {
   function build(item, cites) {
     if (typeof item === "string") return withCitations(item, cites);
-    const [tag, { href, start, class: alignment }, ...inner] = item;
+    const [tag, { href, src, alt, start, colspan, rowspan, class: alignment }, ...inner] = item;
+    if (tag === "img") return src.startsWith("data:image/") && h("img", { src, alt });
     const children = inner.map((child) => build(child, /^(a|pre|code)$/.test(tag) ? [] : cites));
     if (tag === "a") return outLink(href, {}, children);
-    return h(PROSE_TAGS.test(tag) ? tag : "span", { start, class: alignment }, children);
+    return h(PROSE_TAGS.test(tag) ? tag : "span", { start, colspan, rowspan, class: alignment }, children);
   }
   return rendered
     ? h(
@@ -34,15 +35,20 @@ export function prose(rendered, text, sources) {
     : h("pre", { tabindex: 0 }, text);
 }
 
+/** What was cited apart from what was only found. Each keeps its number, which the text's marks refer to. */
 export function sourceList(sources) {
-  const entry = ({ uri, title, origin }) =>
+  const numbered = sources.map((source, index) => ({ ...source, number: index + 1 }));
+  const entry = ({ uri, title, origin, number }) =>
     h(
       "li",
-      {},
+      { value: number },
       outLink(uri, {}, title || uri),
       h("small", {}, title && uri, origin === "host" && " (the host's word)"),
     );
-  return sources.length > 0 && section("Sources", h("ol.sources", {}, sources.map(entry)));
+  const list = (title, listed) => listed.length > 0 && section(title, h("ol.sources", {}, listed.map(entry)));
+  const cited = numbered.filter(({ cited }) => cited !== false); // A node's sources do not say.
+  const found = numbered.filter(({ cited }) => cited === false);
+  return [list("Sources", cited), list("Found, but not cited", found)];
 }
 
 export function gapList(gaps, select) {

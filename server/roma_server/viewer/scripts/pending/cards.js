@@ -6,6 +6,7 @@ import { draftOf } from "../common/drafts.js";
 import { atFields, FieldError } from "../common/errors.js";
 import { counted, money } from "../common/format.js";
 import { nodeLink } from "../common/prose.js";
+import { jobApproval } from "../jobs/approvals.js";
 import { planEditor } from "./plan.js";
 
 export const APPROVAL_TITLES = {
@@ -39,7 +40,6 @@ function textEditor(approval, draft, onEdit) {
 
 function editorFor(approval, draft, onEdit) {
   if (approval.tool) return readOnly(toolCall(approval.tool, approval.arguments));
-  if (approval.rows) return readOnly(null);
   if (approval.kind === "plan") return planEditor(approval, draft, onEdit);
   return textEditor(approval, draft, onEdit);
 }
@@ -52,13 +52,16 @@ function feedbackWithEdits(feedback, edits) {
 }
 
 export function approvalCard(approval, runId, { select, decide }) {
-  const { kind, node_id, goal, note, estimate } = approval;
+  const job = jobApproval(approval, runId, select);
+  const { kind, node_id, goal } = approval;
+  const { note, estimate } = job ? {} : approval;
+  const title = job?.title ?? APPROVAL_TITLES[kind];
   const draft = pendingDraft(runId, approval);
-  const canRevise = kind === "plan" || kind === "result";
+  const canRevise = job?.canRevise ?? (kind === "plan" || kind === "result");
   const alert = alertLine();
   const placeholder = canRevise ? "Feedback (needed to revise)" : "Feedback (optional)";
   const feedback = draft.keep("feedback", h("input", { placeholder, "aria-label": "Feedback" }));
-  const editor = editorFor(approval, draft, () => fill(approve, approveLabel()));
+  const editor = job ? readOnly(job.element) : editorFor(approval, draft, () => fill(approve, approveLabel()));
 
   function approveLabel() {
     if (kind === "question") return "Send answer";
@@ -84,12 +87,12 @@ export function approvalCard(approval, runId, { select, decide }) {
   const cost = estimate?.cost_usd == null ? "" : `, ${money(estimate.cost_usd)}`;
   return h(
     "section.card",
-    { "aria-label": `${APPROVAL_TITLES[kind]} Node ${node_id}`, tabindex: -1 },
+    { "aria-label": `${title} Node ${node_id}`, tabindex: -1 },
     h(
       "header",
       {},
       icon("waiting"),
-      h("h2", {}, APPROVAL_TITLES[kind]),
+      h("h2", {}, title),
       nodeLink(node_id, select),
       estimate && h("small", { title: estimate.note }, `Roughly ${counted(estimate.model_calls, "model call")}${cost}`),
     ),

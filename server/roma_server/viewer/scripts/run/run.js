@@ -10,6 +10,8 @@ import { counted, duration, figures, isFinal, money, pill, tokens } from "../com
 import { nodePanel } from "./node.js";
 import { pendingList } from "../pending/pending.js";
 import { act, inHost, server } from "../server/server.js";
+import { jobPanes } from "../jobs/panes.js";
+import { openStart } from "../start.js";
 import { treeView } from "./tree.js";
 
 const REFRESH_MILLISECONDS = 200;
@@ -28,7 +30,8 @@ export function runPage(runId, { showRun, showNode, onChange }) {
   const source = h(".notices");
   const guidance = h("div");
   const pending = pendingList(runId, { select, refresh: () => refresh(), focusTree: focusPane });
-  const panes = { Tree: tree.element, Answer: h(".answer", { tabindex: 0 }) };
+  const job = jobPanes(runId, select);
+  const panes = { Tree: tree.element, Answer: h(".answer", { tabindex: 0 }), ...job.elements };
   const tabs = Object.keys(panes).map((name) => h("button", { role: "tab", onclick: () => chooseTab(name) }, name));
   const header = h(
     "header",
@@ -55,6 +58,7 @@ export function runPage(runId, { showRun, showNode, onChange }) {
       Object.assign(tab, { ariaSelected: shown, tabIndex: shown ? 0 : -1 });
       Object.assign(panes[tab.textContent], { role: "tabpanel", ariaLabel: tab.textContent, hidden: !shown });
     }
+    job.update(run, tabs);
   }
 
   function chooseTab(name) {
@@ -64,7 +68,9 @@ export function runPage(runId, { showRun, showNode, onChange }) {
 
   function switchTabs({ key, target }) {
     if (key !== "ArrowLeft" && key !== "ArrowRight") return;
-    const other = tabs.find((tab) => tab !== target);
+    const offered = tabs.filter((tab) => !tab.hidden);
+    const step = key === "ArrowRight" ? 1 : -1;
+    const other = offered.at((offered.indexOf(target) + step) % offered.length);
     other.focus();
     other.click();
   }
@@ -84,11 +90,11 @@ export function runPage(runId, { showRun, showNode, onChange }) {
     panel = id && nodePanel(runId, id, tree, { select, showRun, refresh });
     if (panel) {
       element.append(panel.element);
-      chooseTab("Tree");
+      if (!job.tableInFront()) chooseTab("Tree");
       if (run) panel.update(run, about);
     }
     tree.mark(id);
-    tree.focus();
+    (job.tableInFront() ?? tree).focus();
     showNode(id);
   }
 
@@ -113,6 +119,7 @@ export function runPage(runId, { showRun, showNode, onChange }) {
     const redo = () => redoGaps(run, about, showRun);
     return [
       run.status !== "completed" && actionButton("", [icon("rerun"), "Redo what is missing"], alert, redo),
+      run.answer && h("button", { onclick: () => openStart(showRun, run) }, "Follow up"),
       h("button", { onclick: () => openRunAgain(run, about, showRun) }, "Run again"),
     ];
   }
@@ -162,6 +169,7 @@ export function runPage(runId, { showRun, showNode, onChange }) {
       chooseTab("Answer");
       if (inTree) tabs[1].focus();
     }
+    job.update(run, tabs);
     tree.setRun(run, about?.reused);
     panel?.update(run, about);
   }

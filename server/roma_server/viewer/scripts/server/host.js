@@ -170,6 +170,10 @@ export const host = {
   canDownload: () => Boolean(hostState.capabilities.downloadFile),
   download: (runId, { name, uri, mime_type }) =>
     askHost("ui/download-file", { contents: [{ type: "resource_link", name, uri, mimeType: mime_type }] }),
+  save({ name, mime_type, base64 }) {
+    const resource = { uri: `file:///${encodeURIComponent(name)}`, mimeType: mime_type, blob: base64 };
+    return askHost("ui/download-file", { contents: [{ type: "resource", resource }] });
+  },
 
   canExpand: () => hostState.context.availableDisplayModes?.includes("fullscreen"),
   async expand() {

@@ -4,6 +4,7 @@ import { isFinal, parseJson } from "../common/format.js";
 import { askForToken, authorized } from "./session.js";
 
 const RUNS = "api/v1/runs";
+const UPLOADS = "api/v1/uploads";
 const RETRY_MILLISECONDS = 2000;
 
 async function fetched(path, options) {
@@ -16,6 +17,12 @@ async function fetched(path, options) {
 
 const fetchedJson = async (path, options) => parseJson(await (await fetched(path, options)).text());
 const runPath = (runId) => `${RUNS}/${encodeURIComponent(runId)}`;
+
+function saveBlob(blob, name) {
+  const href = URL.createObjectURL(blob);
+  h("a", { href, download: name.split("/").pop() }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
+}
 
 /** Server-sent events by fetch, since EventSource cannot send a header. */
 async function* serverEvents(response) {
@@ -83,8 +90,14 @@ export const web = {
   canDownload: () => true,
   async download(runId, { name }) {
     const response = await fetched(`${runPath(runId)}/artifacts/${encodeURIComponent(name)}`);
-    const href = URL.createObjectURL(await response.blob());
-    h("a", { href, download: name.split("/").pop() }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60000);
+    saveBlob(await response.blob(), name);
   },
+  save({ name, base64 }) {
+    const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+    saveBlob(new Blob([bytes], { type: "application/octet-stream" }), name);
+  },
+
+  upload: (id, path, body, signal) =>
+    fetchedJson(`${UPLOADS}/${id}/${encodeURIComponent(path)}`, { method: "PUT", body, signal }),
+  deleteUpload: (id) => fetched(`${UPLOADS}/${id}`, { method: "DELETE" }),
 };
