@@ -74,7 +74,7 @@ export function startOptions() {
     repository: textOption("Repository", h("input.code"), "A git folder on the server"),
     check: textOption("Check", h("input.code", { placeholder: "pytest -q" }), "The command that must then pass"),
     output_schema: jsonOption("Schema", EXAMPLE_SCHEMA, "JSON Schema, for an answer that is data"),
-    subtasks: jsonOption("Your own subtasks", EXAMPLE_SUBTASKS, "As JSON, in place of the planner's"),
+    subtasks: jsonOption("Your own subtasks", EXAMPLE_SUBTASKS, "As JSON, if you would split the job yourself"),
     combine: textOption("How their results are put together", h("select", {}, combines)),
     detach: checkOption("Go on after this server has ended"),
     delegate: checkOption("Leave the requests to a host's subagents"),
