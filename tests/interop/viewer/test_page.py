@@ -94,6 +94,7 @@ async def test_questions_tool_calls_results_and_requests_are_answered_in_place(p
         allowed, refused = (page.get_by_role("region", name=f"tool call? Node 0.{n}") for n in (2, 3))
         await expect(allowed).to_contain_text(r"a\u202eb")
         await button(allowed, "Approve").click()
+        await expect(allowed).to_have_count(0)  # The next card then moves, and its buttons ignore presses for a moment.
         await button(refused, "Reject").click()
         await expect(row(page, "0.3")).to_contain_text("failed")
         await expect(page.get_by_label("Your answer")).to_have_value("green")

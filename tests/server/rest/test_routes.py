@@ -170,7 +170,7 @@ async def test_wrong_requests_are_told_what_would_be_right(monkeypatch):
         ("GET", "/r%00", {}, 400, "run_id"),
         ("GET", "/r1/trace?node=0", {}, 400, "Did you mean 'node_id'"),
         ("GET", "?cursor=x", {}, 400, "next_cursor"),
-        ("DELETE", "/r1", {}, 405, "openapi.json"),
+        ("PATCH", "/r1", {}, 405, "openapi.json"),
     ]
     async with served() as host:
         for method, path, options, status, words in cases:
