@@ -184,7 +184,8 @@ def _status_line(state: dict[str, Any]) -> str:
     elif state["verified"] is False:
         status += ", rejected by the verifier"
     usage = state["usage"]
-    spent = f"{usage['model_calls']} model calls, {dollars(usage['cost_usd'])}, {usage['seconds']:.1f} s"
+    calls = counted(usage["model_calls"], "model call")
+    spent = f"{calls}, {dollars(usage['cost_usd'])}, {usage['seconds']:.1f} s"
     return f"Run {state['run_id']}: {status}. {spent}."
 
 
