@@ -1,0 +1,1 @@
+"""A tiny shop, for the guides to audit and change."""
