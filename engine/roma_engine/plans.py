@@ -141,6 +141,9 @@ async def executor_faults(subtasks: Sequence[Subtask], toolbox: Toolbox, within:
     for subtask in subtasks:
         if subtask.asks_person:
             continue
+        if any(map(toolbox.is_agent, subtask.executors)):
+            faults += _agent_faults(subtask, within)
+            continue
         if subtask.arguments is not None and subtask.executors[0] in toolbox.toolkits:
             faults.append(_needs_one_tool(subtask))
         for executor in subtask.executors:
@@ -152,6 +155,14 @@ async def executor_faults(subtasks: Sequence[Subtask], toolbox: Toolbox, within:
             elif not is_allowed:
                 faults.append(f"{subtask.id!r} may not use {executor!r}; choose among {', '.join(within)}.")
     return faults
+
+
+def _agent_faults(subtask: Subtask, within: Sequence[str]) -> list[str]:
+    if len(subtask.executors) > 1 or subtask.arguments is not None or subtask.batch > 1 or subtask.votes > 1:
+        return [f"{subtask.id!r}: an outside agent takes no other executor, and no arguments, batch or votes."]
+    if within and subtask.executors[0] not in within:
+        return [f"{subtask.id!r} may not use {subtask.executors[0]!r}; choose among {', '.join(within)}."]
+    return []
 
 
 def ranks(subtasks: Sequence[Subtask]) -> dict[str, int]:

@@ -17,6 +17,7 @@ from pydantic_core import to_json
 from roma_engine.history.tree import Node
 from roma_engine.storage.records import Step
 from roma_engine.storage.workspace import REFERENCES
+from roma_engine.tools.agent import AGENT_PREFIX
 from roma_engine.values.spec import ROOT
 from roma_engine.values.tasks import Result, Task
 
@@ -118,6 +119,8 @@ class Record:
         elif step.role == "tool":
             self.called_tools.add(step.node_id)
             self.reads[step.node_id] |= dict.fromkeys(_read_by(step), step.started)
+        elif step.model.startswith(AGENT_PREFIX):  # It had a copy of every file.
+            self.reads[step.node_id][ANY_INPUT] = step.started
         elif step.role == "executor" and '"images":[' in step.inputs:  # Those are shown with no tool call.
             self.reads[step.node_id][ANY_INPUT] = step.started
 

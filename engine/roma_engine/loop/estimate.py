@@ -20,14 +20,18 @@ async def estimate(node: Node, plan: Plan) -> dict[str, Any]:
     """The calls that the plan needs if nothing is split further, and their cost at a typical length."""
     calls = Counter(_own_calls(node, plan))
     item_counts = _item_counts(plan, node.run.spec.files)
+    has_agents = False
     for subtask in plan.subtasks:
-        if subtask.id in item_counts and subtask.uses_model:
+        if node.run.spec.is_for_agent(subtask):
+            has_agents = True  # Nothing says what one will cost.
+            calls[subtask.kind] += item_counts.get(subtask.id, 1)
+        elif subtask.id in item_counts and subtask.uses_model:
             calls[subtask.kind] += math.ceil(item_counts[subtask.id] / subtask.batch) * subtask.votes
         else:
             calls.update(_subtask_calls(node, subtask))
     return {
         "model_calls": calls.total(),
-        "cost_usd": await _cost(node.run, calls),
+        "cost_usd": None if has_agents else await _cost(node.run, calls),
         "note": _note(plan, item_counts),
     }
 

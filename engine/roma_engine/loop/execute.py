@@ -1,8 +1,9 @@
-"""Doing a task in one piece: by a model with tools, by one tool call, or by a person."""
+"""Doing a task in one piece: by a model with tools, by one tool call, by an outside agent, or by a person."""
 
 from roma_engine.calls.tool import use_tool
 from roma_engine.errors import Failure
 from roma_engine.loop import votes
+from roma_engine.loop.agent_leaf import AgentLeaf
 from roma_engine.loop.node import Node
 from roma_engine.loop.patches import with_patch
 from roma_engine.roles.conform import conform
@@ -42,6 +43,8 @@ async def _perform_and_conform(at: Place, brief: Brief) -> Result:
 
 async def perform(at: Place, brief: Brief) -> Result:
     """Have the task's kind of leaf do it, in this process or on a worker."""
+    if at.run.spec.is_for_agent(at.task.subtask):  # Its session cannot move, so it stays with the run's owner.
+        return await AgentLeaf().perform(at, brief)
     if at.run.workers and _suits_a_worker(at):
         return await at.run.workers.perform(at, brief)
     return await leaf_for(at.task.subtask).perform(at, brief)

@@ -83,7 +83,8 @@ async def _with_current_item(at: Place) -> Task:
             item.content = await at.run.repository.read_text(task.view, item.name)
         except ToolError as error:
             item.content = f"({error})"
-    if item_prompts.size_of(item) > await item_prompts.room_for_items(at):
+    is_for_model = not at.run.spec.is_for_agent(task.subtask)
+    if is_for_model and item_prompts.size_of(item) > await item_prompts.room_for_items(at):
         item.content = "(This file is too long to show here. Use repo__search and repo__read.)"
     return task.model_copy(update={"items": {item_id: item}})
 

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 async def atomize(node: Node) -> bool:
     """True if the atomizer says that no plan is needed. False leaves the question to the plan's source."""
+    if node.run.spec.is_for_agent(node.task.subtask) and not node.task.subtask.for_each:
+        return True
     if node.task.items:
         return node.retry is not None or await parts.fits(node)
     if not _needs_atomizer(node):

@@ -44,6 +44,8 @@ class ModelRoles:
             prompts.insert(1, "collections")
         if run.spec.repository:
             prompts.append("repository_plan")
+        if run.spec.agents:
+            prompts.append("agents_plan")
         most = min(run.limits.max_subtasks, run.nodes_left)
 
         talk = Conversation(at, "planner", prompts, reply_schema=plans.REPLY_SCHEMA)

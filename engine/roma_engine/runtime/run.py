@@ -145,6 +145,8 @@ class Run:
 
     def may_split(self, task: Task) -> bool:
         """Whether a planner may. An item with content is split only by code, and only for its size."""
+        if self.spec.is_for_agent(task.subtask):
+            return False
         return task.uses_model and not task.items and task.depth < self.limits.max_depth
 
     def may_reroute(self, task: Task) -> bool:

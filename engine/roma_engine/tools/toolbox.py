@@ -12,6 +12,7 @@ from roma_engine.models.protocol import ToolSpec, signature
 from roma_engine.text.strings import defuse, shorten
 from roma_engine.text.tool_schemas import expand_parameters
 from roma_engine.tools import search
+from roma_engine.tools.agent import Agent
 from roma_engine.tools.protocol import Tool, Toolkit
 from roma_engine.values.tasks import Kind
 
@@ -85,6 +86,9 @@ class Toolbox:
                     selected[name] = tool
         return selected
 
+    def is_agent(self, executor: str) -> bool:
+        return isinstance(self.toolkits.get(executor), Agent)
+
     def outage(self, executor: str) -> str | None:
         """Why an executor that exists cannot be used."""
         for name in self.owners(executor):
@@ -124,6 +128,9 @@ class Toolbox:
         for owner, tools in by_toolkit.items():
             start = f"{owner}: {shorten(self.toolkits[owner].description, min(200, room // 3))} Tools: "
             lines.append(start + self._listing(tools, goal, room - len(start)))
+        for name, toolkit in self.toolkits.items():
+            if self.is_agent(name) and name not in self.problems and not executors:
+                lines.append(f"{name}: {shorten(toolkit.description, 300)}")
         if self.problems and not executors:
             lines.append(f"Unavailable now: {', '.join(self.problems)}")
         return "\n".join(lines)

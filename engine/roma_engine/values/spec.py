@@ -80,6 +80,7 @@ class Spec(BaseModel):
     limits: Limits = Field(default_factory=Limits)
     asked_cost_usd: float | None = Field(default=None, description="The caller's own cap, which binds reruns too.")
     toolkits: list[str] = Field(default_factory=list)
+    agents: list[str] = Field(default_factory=list, description="The outside agents that it may use.")
     profile: str | None = None
     prompts: dict[str, str] = Field(default_factory=dict)
     citations: bool = False
@@ -92,6 +93,9 @@ class Spec(BaseModel):
     derivation: Derivation | None = None
     chain_depth: int = 0
     traceparent: str | None = None
+
+    def is_for_agent(self, subtask: Subtask) -> bool:
+        return subtask.uses_model and len(subtask.executors) == 1 and subtask.executors[0] in self.agents
 
     def verifies(self, depth: int) -> bool:
         return self.verify == "all" or (self.verify == "root" and depth == 0)

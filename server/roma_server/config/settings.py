@@ -20,6 +20,7 @@ from roma_engine.errors import explain, unknown
 from roma_engine.models.settings import MEDIA_PRICES, ModelSettings, check_fields, not_inherited
 from roma_engine.support.variables import UnsetVariable, Variables
 from roma_engine.values.spec import Atomizer, Verify
+from roma_toolkits.agents.options import AgentOptions
 from roma_toolkits.formats.text import decode
 from roma_toolkits.mcp_client import Policy
 
@@ -112,6 +113,12 @@ def _origin(url: str) -> str:
     return origin.removesuffix(default_port)
 
 
+def _agent_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,29}", name) or "__" in name or name == "human":
+        raise ValueError("an agent's name is up to 30 letters, digits, - and single _, and is not human")
+    return name
+
+
 class OAuth(Strict):
     issuer: Annotated[str, AfterValidator(check_secure)]
     audience: str = Field(min_length=1)
@@ -139,6 +146,7 @@ class Settings(Shape):
     storage_url: str | None = None
     cluster: bool = False
     servers: dict[str, Policy] = Field(default_factory=dict)
+    agents: dict[Annotated[str, AfterValidator(_agent_name)], AgentOptions] = Field(default_factory=dict)
     tools: dict[str, dict[str, Any]] = Field(default_factory=dict)
     profiles: dict[str, Profile] = Field(default_factory=dict)
 

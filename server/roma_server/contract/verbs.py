@@ -70,7 +70,7 @@ _SUBTASK_DESCRIPTIONS = {
     "id": "Unique in the plan.",
     "depends_on": "Ids of the subtasks whose results it needs.",
     "atomic": "Simple: do not split it.",
-    "executors": 'Toolkits, servers or tools it may use, or ["human"].',
+    "executors": 'Toolkits, servers or tools it may use, one agent, or ["human"].',
     "arguments": "With one tool in executors: make that call, with no model.",
     "for_each": "Id of a subtask that yields a list, such as a call of files__items {path, by: file|page|row|chunk}. "
     "Done for each item; fills {item}, {item.name}.",

@@ -52,7 +52,7 @@ async def serve_run(run_id: str, token: int | None, run_log: _RunLog) -> None:
         tasks.start_soon(_cancel_on_signal, tasks.cancel_scope)
         with suppress(NotFound):
             spec = await runs.store.spec(run_id)
-            for toolkit in runs.wiring.toolkits(current, spec.toolkits).values():
+            for toolkit in runs.wiring.toolkits(current, spec.toolkits, spec.agents).values():
                 run_log.secrets += toolkit.secrets
             await _work(runs.wiring, run_id, token)
         tasks.cancel_scope.cancel()

@@ -22,7 +22,7 @@ from roma_server.config.settings import KINDS, Settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
 from roma_server.identity import quotas
-from roma_server.service import copies, input_files, project, repositories
+from roma_server.service import agents, copies, input_files, project, repositories
 from roma_server.service.answers import check_plan
 from roma_server.service.state import OPENING_WARNINGS
 from roma_server.wiring.services import Wiring
@@ -98,6 +98,7 @@ def _spec_of(settings: Settings, caller: Caller, given: arguments.Plan) -> Spec:
         limits=limits.lowered(max_depth=given.max_depth, max_cost_usd=given.max_cost_usd),
         asked_cost_usd=given.max_cost_usd,
         toolkits=_toolkits_for(given, profiled.toolkits),
+        agents=agents.allowed(settings, caller, given.subtasks),
         profile=given.profile,
         prompts=profiles.prompts(settings, given.profile),
         citations=profiled.citations,

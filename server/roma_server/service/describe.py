@@ -8,12 +8,14 @@ import anyio
 
 from roma_engine import ToolError, Toolkit
 from roma_engine.text.strings import scrub, shorten
+from roma_engine.tools.agent import Agent
 from roma_engine.tools.toolbox import qualify
 from roma_server.config import profiles, settings
 from roma_server.contract.caller import Caller
 from roma_server.contract.results import Description, Executor, Identity, Recipe
 from roma_server.identity import quotas
 from roma_server.recipes import catalogue
+from roma_server.service import agents
 from roma_server.service.fitting import LARGEST_RESULT, weight
 from roma_server.service.input_files import exposes_runs
 from roma_server.service.project import explain_roots
@@ -28,7 +30,7 @@ _LONGEST_RECIPE_TEXT = 300
 
 async def describe(wiring: Wiring, caller: Caller) -> Description:
     current = settings.load()
-    toolkits = wiring.toolkits(current, current.toolkits)
+    toolkits = wiring.toolkits(current, current.toolkits, agents.allowed(current, caller))
     description = Description(
         version=version("roma-mcp"),
         home=str(settings.home()) if caller.admin else None,
@@ -74,8 +76,11 @@ async def _probe_all(toolkits: Iterable[Toolkit], secrets: Sequence[str]) -> lis
 
 async def _probe(toolkit: Toolkit, executor: Executor, secrets: Sequence[str]) -> None:
     """Fill in `executor` with what the toolkit says of itself."""
+    executor.description = shorten(toolkit.description, 200)
     try:
         tools = await toolkit.tools()
+        if isinstance(toolkit, Agent):
+            await toolkit.try_out()
     except ToolError as error:
         executor.health = shorten(scrub(f"unavailable: {error}", [*secrets, *toolkit.secrets]), 500)
     else:
@@ -85,7 +90,6 @@ async def _probe(toolkit: Toolkit, executor: Executor, secrets: Sequence[str]) -
         dropped = [f"{name}: {reason}" for name, reason in toolkit.dropped.items()]
         if dropped:
             executor.dropped = [shorten(line, 300) for line in scrub(dropped, [*secrets, *toolkit.secrets])]
-    executor.description = shorten(toolkit.description, 200)
 
 
 def _cut_to_fit(description: Description) -> None:

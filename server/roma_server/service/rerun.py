@@ -18,7 +18,7 @@ from roma_server.config import profiles
 from roma_server.config.settings import Settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
-from roma_server.service import copies, project, repositories
+from roma_server.service import agents, copies, project, repositories
 from roma_server.service.answers import check_result
 from roma_server.service.create import limits_for, new_workspace, store_run, warning_steps
 from roma_server.service.input_files import check_roots, some_of
@@ -184,6 +184,7 @@ def _update_spec(spec: Spec, settings: Settings, caller: Caller, given: argument
     if given.max_cost_usd is not None:
         spec.asked_cost_usd = given.max_cost_usd
     spec.limits = _current_limits(spec, settings, caller)
+    spec.agents = agents.allowed(settings, caller, spec.subtasks)
     spec.chain_depth = caller.chain_depth
     spec.traceparent = caller.traceparent
 

@@ -50,7 +50,7 @@ def reported_usage(usage: Usage, seconds: float) -> results.Usage:
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
         cached_tokens=usage.cached_tokens,
-        cost_usd=None if usage.unpriced_calls else round(usage.cost_usd, 8),
+        cost_usd=None if usage.unpriced_calls > 0 else round(usage.cost_usd, 8),
         seconds=round(seconds, 3),
     )
 

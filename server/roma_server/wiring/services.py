@@ -74,7 +74,7 @@ class Wiring:
             media=media_models(shape),
             model_slots=self._model_slots,
             tool_slots=self._tool_slots,
-            toolkits=self.toolkits(settings, spec.toolkits),
+            toolkits=self.toolkits(settings, spec.toolkits, spec.agents),
             secrets=settings.secrets(),
             tabulate=_save_table if "data" in spec.toolkits else None,
             observe=self.observe,
@@ -92,9 +92,9 @@ class Wiring:
     def _model(self, settings: ModelSettings) -> Model | Host:
         return self._only_model or self._models.get(settings)
 
-    def toolkits(self, settings: Settings, names: Sequence[str]) -> dict[str, Toolkit]:
-        """The named toolkits, and every server of mcp.json. Hold on to the result for as long as you use them."""
-        return self._toolkits.select(settings, names)
+    def toolkits(self, settings: Settings, names: Sequence[str], agents: Sequence[str] = ()) -> dict[str, Toolkit]:
+        """The named toolkits and agents, and every server of mcp.json. Hold on to the result while you use them."""
+        return self._toolkits.select(settings, names, agents)
 
     def warm_up(self, settings: Settings) -> None:
         """Load LiteLLM in the background, if a provider is set."""

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from roma_engine import RomaError, Toolkit, ToolkitConfig
 from roma_engine.errors import explain, unknown
 from roma_server.config.settings import Settings, home
+from roma_toolkits.agents.agent import AcpAgent
 from roma_toolkits.mcp_client import Servers
 from roma_toolkits.unusable import Unusable
 
@@ -61,13 +62,15 @@ class Toolkits:
         self._servers = Servers(home(), tasks)
         self._current: dict[str, _Built] = {}
         self._replaced: list[Toolkit] = []
+        self._agents: dict[str, AcpAgent] = {}
         self._selections: WeakValueDictionary[int, _Selection] = WeakValueDictionary()
         """Those that a caller still holds."""
 
-    def select(self, settings: Settings, names: Sequence[str]) -> dict[str, Toolkit]:
-        """The named toolkits, and every server of mcp.json. A server takes the place of a toolkit with its name."""
+    def select(self, settings: Settings, names: Sequence[str], agents: Sequence[str] = ()) -> dict[str, Toolkit]:
+        """The named toolkits and agents, and every server of mcp.json. Of two with one name, the later stands."""
         toolkits = [self._get(name, _config(settings, name)) for name in names]
         toolkits += self._servers.toolkits(settings.servers)
+        toolkits += [self._agent(name, settings) for name in agents if name in settings.agents]
         toolkits += self._added
         selection = _Selection({toolkit.name: toolkit for toolkit in toolkits})
         self._selections[id(selection)] = selection
@@ -91,6 +94,11 @@ class Toolkits:
             self._replaced.append(earlier.toolkit)
         return toolkit
 
+    def _agent(self, name: str, settings: Settings) -> Toolkit:
+        if name not in self._agents or self._agents[name].options != settings.agents[name]:
+            self._agents[name] = AcpAgent(name, settings.agents[name], home())
+        return self._agents[name]
+
     def _close_unused(self) -> None:
         for toolkit in list(self._replaced):
             if not any(toolkit in selection.values() for selection in self._selections.values()):
@@ -100,6 +108,8 @@ class Toolkits:
 
 def check_toolkits(settings: Settings) -> None:
     """Refuse a toolkit's name or option that is misspelt, before any run needs it."""
+    for name in settings.agents.keys() & BUILT_IN.keys():
+        raise RomaError(f"Wrong settings: [agents.{name}] has the name of a toolkit. Give it another.")
     names = {*settings.tools, *settings.toolkits}
     for profile in settings.profiles.values():
         names.update(profile.toolkits)

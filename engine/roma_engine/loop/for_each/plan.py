@@ -27,7 +27,7 @@ async def plan_items(node: Node) -> Plan:
 def _is_worth_a_forecast(node: Node) -> bool:
     """Code can tell what one call an item costs. It cannot for items that may each grow a tree of their own."""
     subtask = node.task.subtask
-    if node.retry or not subtask.uses_model:
+    if node.retry or not subtask.uses_model or node.run.spec.is_for_agent(subtask):
         return False
     has_content = any(item.content is not None for item in node.items or ())
     return has_content or subtask.output_schema is not None or subtask.batch > 1 or subtask.votes > 1

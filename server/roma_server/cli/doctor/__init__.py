@@ -21,6 +21,7 @@ from roma_engine.storage.databases.sqlite import Sqlite, open_sqlite
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import Blobs, LocalBlobs, Workspace
 from roma_engine.text.strings import scrub, shorten
+from roma_engine.tools.agent import Agent
 from roma_server.cli.doctor.models import WARNING, try_model
 from roma_server.config import profiles, settings
 from roma_server.config.settings import Settings, home
@@ -76,6 +77,10 @@ async def _try_all(current: Settings, *, configured: bool) -> list[Check]:
         for name, server in servers.items():
             probes[f"server {name}"] = partial(_toolkit, server)
             hidden += server.secrets
+        for name, agent in wiring.toolkits(current, [], list(current.agents)).items():
+            if isinstance(agent, Agent):
+                probes[f"agent {name}"] = agent.try_out
+                hidden += agent.secrets
         return await _run_probes(probes, hidden)
 
 

@@ -36,13 +36,11 @@ class OpenCode(Agent):
 
     def prepare(self, request: Request, scratch: Path) -> Launch:
         system, prompt = split_prompt(request)
-        settings = _parse(os.environ.get("OPENCODE_CONFIG_CONTENT", ""))
+        settings = settings_without_servers()
         # Settings expand {file:...} and {env:...}, but not within a file that they include.
         system_file = write(scratch / "system.md", system)
         agent = {"mode": "primary", "prompt": f"{{file:{Path(system_file).as_posix()}}}", "permission": {"*": "deny"}}
         settings["agent"] = {_AGENT: agent}
-        settings["mcp"] = {name: {"enabled": False} for name in _server_names()}
-        settings["share"] = "disabled"
         variables = _VARIABLES | {"OPENCODE_CONFIG_CONTENT": json.dumps(settings, ensure_ascii=False)}
         return Launch([*_BARE, *option("--model", self.model)], prompt, variables)
 
@@ -84,6 +82,14 @@ def _usage(steps: list[dict[str, Any]]) -> Usage | None:
         output_tokens=sum(tokens.get("output", 0) + tokens.get("reasoning", 0) for tokens in counts),
         cost=sum(step.get("cost", 0) for step in steps),
     )
+
+
+def settings_without_servers() -> dict[str, Any]:
+    """For OPENCODE_CONFIG_CONTENT."""
+    settings = _parse(os.environ.get("OPENCODE_CONFIG_CONTENT", ""))
+    settings["mcp"] = {name: {"enabled": False} for name in _server_names()}
+    settings["share"] = "disabled"
+    return settings
 
 
 def _server_names() -> list[str]:

@@ -1,0 +1,1 @@
+"""An outside agent's work on one task, as steps of the journal."""

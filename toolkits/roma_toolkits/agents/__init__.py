@@ -1,0 +1,1 @@
+"""Outside coding agents as leaves, over the Agent Client Protocol (ACP)."""
