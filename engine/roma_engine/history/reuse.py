@@ -119,9 +119,8 @@ class Record:
         elif step.role == "tool":
             self.called_tools.add(step.node_id)
             self.reads[step.node_id] |= dict.fromkeys(_read_by(step), step.started)
-        elif step.model.startswith(AGENT_PREFIX):  # It had a copy of every file.
-            self.reads[step.node_id][ANY_INPUT] = step.started
-        elif step.role == "executor" and '"images":[' in step.inputs:  # Those are shown with no tool call.
+        elif step.role == "executor" and ('"images":[' in step.inputs or step.model.startswith(AGENT_PREFIX)):
+            # Images are shown with no tool call, and an agent has a copy of every file.
             self.reads[step.node_id][ANY_INPUT] = step.started
 
     def unread(self, inputs: Iterable[str]) -> list[str]:

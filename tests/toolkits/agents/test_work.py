@@ -54,7 +54,7 @@ async def test_migrate_gives_each_file_to_an_agent_and_the_check_goes_back_to_th
 write(path, 'x = y\\n' if path == 'b.py' and 'Name' + 'Error' not in prompt else 'x = 2\\n')"""
     parameters = {"glob": "*.py", "instruction": program, "executor": "coder", "check": f"{PYTHON} check.txt"}
     before = everything(folder)
-    async with inside(no_model) as host:
+    async with inside(lambda call: None) as host:
         result = await host.solve(recipe="migrate", repository=str(folder), parameters=parameters)
         result = await host.decide(result)
         assert everything(folder) == before
@@ -63,6 +63,7 @@ write(path, 'x = y\\n' if path == 'b.py' and 'Name' + 'Error' not in prompt else
     assert (result["status"], approval["tool"]) == ("completed", "repo__apply")
     assert (folder / "a.py").read_text() == (folder / "b.py").read_text() == "x = 2\n"
     assert len(set(coder.logged("folder"))) == 3
+    assert {call.role for call in host.calls} <= {"aggregator"}
     assert "+x = y" in coder.logged("prompt")[2]
     await coder.leaves_nothing()
 

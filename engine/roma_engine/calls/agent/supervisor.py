@@ -166,8 +166,8 @@ class Supervisor:
     async def _record_spending(self, total: Usage) -> None:
         run = self._run
         self._spent = total
-        if total.cost_usd > self._recorded.cost_usd:
-            rise = self._unrecorded()
+        if total.cost_usd > self._recorded.cost_usd:  # Its tokens may be a guess until the turn ends.
+            rise = Usage(cost_usd=self._unrecorded().cost_usd)
             self._recorded.add(rise)
             await self._record_usage(self._next_place("usage"), rise)
         spent = (await run.store.run(run.id)).usage
