@@ -235,3 +235,8 @@ async def test_rest_runs_a_recipe_with_a_sample_and_refreshes_it(home):
         (folder / "c3.txt").unlink()
         refreshed = await post(f"/{sampled['run_id']}/rerun", refresh=True)
     assert [row["vendor"] for row in table_of(refreshed)] == ["V1", "V2"]
+
+
+async def test_describe_gives_each_recipe_a_line_at_the_command_line(home):
+    write_recipe(home, "greet", GREETING)
+    assert "  greet: Greets" in (await command("describe")).stdout.splitlines()

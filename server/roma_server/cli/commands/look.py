@@ -74,6 +74,9 @@ def describe(as_json: AsJson = False) -> None:
     description["executors"] = {
         kit["name"]: f"{kit['health']}, tools: {len(kit['tools'])}" for kit in description["executors"]
     }
+    description["recipes"] = {
+        name: recipe.get("error") or recipe["description"] for name, recipe in description["recipes"].items()
+    }
     for name, value in description.items():
         if name != "omitted" or isinstance(value, dict):
             say(_field_text(name, value))
