@@ -9,6 +9,7 @@ COPY server server
 RUN uv venv /opt/roma && uv pip install --python /opt/roma --constraint constraints.txt ".[all]"
 
 FROM python:3.11-slim
+RUN apt-get update && apt-get install --yes --no-install-recommends git && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --create-home roma && install -d -o roma -m 700 /data
 COPY --from=build /opt/roma /opt/roma
 ENV PATH=/opt/roma/bin:$PATH ROMA_HOME=/data
