@@ -41,6 +41,8 @@ def fill(template: Any, values: Values, key: str = "") -> Any:
     if whole and whole[1] in values:
         return values[whole[1]]
     language = _language_of(key, template)
+    if language is _SQL:
+        return _fill_sql(template, values)
     return _fill_code(template, values, language) if language else fill_text(template, values)
 
 
@@ -85,6 +87,18 @@ def _fill_code(template: str, values: Values, language: _Language) -> str:
 
 def _fill_string(string: str, opening: str, values: Values, language: _Language) -> str:
     return _replace(string, values, lambda value: language.within(as_text(value), opening))
+
+
+def _fill_sql(template: str, values: Values) -> str:
+    """A row of one column stands for its cell. A null is NULL even between quotes, and so matches no name."""
+    cells = {}
+    for name, value in values.items():
+        cells[name] = value
+        if name == "item" and isinstance(value, dict) and len(value) == 1:
+            [cells[name]] = value.values()
+    nulls = {f"'{{{name}}}'" for name, cell in cells.items() if cell is None}
+    template = _SQL.strings.sub(lambda string: "NULL" if string[0] in nulls else string[0], template)
+    return _fill_code(template, cells, _SQL)
 
 
 def _sql_literal(value: Any) -> str:

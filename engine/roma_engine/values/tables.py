@@ -136,4 +136,4 @@ def _type_of(schema: Any, cells: Sequence[Any]) -> str:
         return "number"
     if kinds == {bool}:
         return "boolean"
-    return "text" if kinds == {str} else "json"
+    return "json" if kinds & {list, dict} else "text"  # As JSON, a text among numbers would gain quotes.

@@ -56,7 +56,8 @@ def load_catalogue(workspace: Path, cache: Path, sql: str | None) -> Catalogue:
     tables = []
     problems = []
     for name, file in files.items():
-        if wants_all or name in words or unicodedata.normalize("NFC", file.name).lower() in text:
+        is_quoted = f'"{name.lower()}' in text or unicodedata.normalize("NFC", file.name).lower() in text
+        if wants_all or is_quoted or _slug(name) in words or name in words:
             try:
                 tables += _tables_in(file, name, cache, taken=all_names)
             except NoTable as error:
@@ -98,7 +99,7 @@ def _files_by_table_name(workspace: Path, cache: Path) -> dict[str, AllowedPath]
     documents = [file for file in others if file.suffix in DOCUMENTS]
 
     names = list(typed)
-    counts = Counter(names)
+    counts = Counter(map(_slug, names))
     for group in (common, rarer, documents):
         stems = [_slug(os.path.splitext(file.base_name)[0]) for file in group]
         counts.update(stems)
@@ -131,7 +132,7 @@ def _tables_in(file: AllowedPath, name: str, cache: Path, taken: list[str]) -> l
     if _is_typed(file):
         [table] = _convert(file, cache)
         copy = AllowedPath(file.path, f"{name}.csv")  # What people know it as, and what a citation names.
-        return [Table(name, [copy.name], copy, table.parquet, table.notes, is_exact=True)]
+        return [Table(name, [copy.name, _slug(name)], copy, table.parquet, table.notes, is_exact=True)]
     if file.suffix == ".parquet":
         check_parquet_file(file)
         return [Table(name, [file.name], file, str(file.path), [])]

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from datetime import date, time, timedelta
 from decimal import Decimal
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from roma_engine import ToolError, ToolResult
@@ -156,4 +157,11 @@ def json_value(value: Any) -> Any:
 
 def _as_typed(name: str) -> str:
     """A name as a query must spell it."""
-    return name if name.isidentifier() else identifier(name)
+    return name if name.isidentifier() and name.lower() not in _reserved_words() else identifier(name)
+
+
+@cache
+def _reserved_words() -> set[str]:
+    sql = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category IN ('reserved', 'type_function')"
+    with connect() as connection:
+        return {word for (word,) in connection.execute(sql).fetchall()}

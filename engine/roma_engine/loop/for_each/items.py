@@ -97,7 +97,11 @@ class Template:
         problem = self._problem(item)
         if problem:
             return self.task(node_id, self.entry(index, item, is_ready=False)), problem
-        task = self.task(node_id, self._subtask(index, self._goal(item), fill(self.subtask.arguments, _values(item))))
+        goal = self._goal(item)
+        task = self.task(node_id, self._subtask(index, goal, fill(self.subtask.arguments, _values(item))))
+        if len(goal) > LONGEST_GOAL and self.subtask.uses_model:
+            problem = f"With this item the goal has {len(goal):,} characters, and the limit is {LONGEST_GOAL:,}."
+            return task, f"{problem} List it with files__items, whose items are read in parts."
         if item.content is not None and self.subtask.uses_model:
             task.items = {"1": item}
         return task, ""

@@ -18,6 +18,7 @@ from roma_engine.values.tasks import SQL_TOOL, Result
 ROWS_SHOWN = 5
 MOST_ROWS_SHOWN_WHOLE = 12
 LONGEST_NAME = 60
+_FILE_NAME = re.compile(rf"[^\W_][\w-]{{0,{LONGEST_NAME - 1}}}")
 TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 
 
@@ -38,7 +39,7 @@ async def save(node: Node, table: Table, statuses: Counter[str]) -> Result:
     rows = table.as_objects()
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
     columns = ", ".join(f"{column} ({kind})" for column, kind in table.columns.items())
-    result = Result(text=f"The table {name} ({name}.csv) has {len(rows):,} rows, for {statuses.total():,} items")
+    result = Result(text=f'The table "{name}" ({name}.csv) has {len(rows):,} rows, for {statuses.total():,} items')
     result.text += f": {counts}.\nColumns: {columns}." if counts else f".\nColumns: {columns}."
     result.data = rows
 
@@ -57,22 +58,24 @@ async def save(node: Node, table: Table, statuses: Counter[str]) -> Result:
 def _claim_name(node: Node) -> str:
     """The subtask's id, with a number after it if an input file or another node's table has that name."""
     owners = node.run.cached(_table_owners)
-    stem = _sql_name(node.task.subtask.id)[:LONGEST_NAME]
+    stem = node.task.subtask.id
+    if not _FILE_NAME.fullmatch(stem):
+        stem = _sql_name(stem)[:LONGEST_NAME]
     name = stem
     copies = 1
-    while owners.setdefault(name, node.task.id) != node.task.id:
+    while owners.setdefault(_sql_name(name), node.task.id) != node.task.id:
         copies += 1
         name = f"{stem}_{copies}"
     return name
 
 
 def _table_owners(run: Run) -> dict[str, str]:
-    """For each table's name, the node that has it."""
+    """For each table's name in its plainest spelling, the node that has it."""
     inputs = [PurePosixPath(name) for name in run.spec.files]
     owners = {_sql_name(path.stem): "" for path in inputs if path.suffix.lower() in TABLE_SUFFIXES}
     for step in run.journal.recorded.values():
         if step.role == "table" and step.state == "done" and step.outcome != "error":
-            owners[_Saved.model_validate_json(step.output).name] = step.node_id
+            owners[_sql_name(_Saved.model_validate_json(step.output).name)] = step.node_id
     return owners
 
 

@@ -278,3 +278,45 @@ async def test_each_image_goes_to_its_own_item_alone(home, can_see):
     assert names == ([[], ["a.png"], ["b.png"]] if can_see else [[]])
     assert result["status"] == ("completed" if can_see else "partial")
     assert len(table_of(result)) == 4
+
+
+async def test_a_row_of_one_column_is_its_cell_in_sql_and_a_null_matches_no_name(home, tmp_path):
+    names = ["O'Brien", "null", None]
+    (tmp_path / "people.json").write_text(json.dumps([{"name": name, "n": n} for n, name in enumerate(names)]))
+    (home / "roma.toml").write_text(f'verify = "off"\nroots = [{json.dumps(str(tmp_path))}]')
+    query = {"executors": ["data__query"], "goal": "Find"}
+    rows = each(**query, output_schema={"type": "array"})
+    rows["arguments"] = {"sql": "SELECT n FROM people WHERE name = '{item}'"}
+    subtasks = [query | {"id": "list", "arguments": {"sql": "SELECT name FROM people"}}, rows]
+    async with inside(lambda call: None) as host:
+        result = await host.solve(goal="Go", files=["people.json"], subtasks=subtasks)
+    assert [(row["item"], row["n"]) for row in table_of(result)] == [("O'Brien", "0"), ("null", "1")]
+
+
+@pytest.mark.parametrize(("name", "in_sql"), [("Per-File", '"Per-File"'), ("Per-File", "per_file"), ("Rows", "rows")])
+async def test_a_table_has_its_subtasks_id_and_texts_among_numbers_stay_as_they_are(home, name, in_sql):
+    aggregator = querying(f"SELECT item FROM {in_sql} WHERE code = 'A1'")
+    script = reading(lambda content: {"code": "A1" if content == "first" else 7}, then=aggregator)
+    subtasks = [BY_CODE, each(id=name, batch=2, output_schema={"type": "object"})]
+    async with inside(script, toolkits=[giving(["first", "second"])]) as host:
+        result = await host.solve(goal="Go", subtasks=subtasks)
+    assert "item\nfirst\n" in result["answer"]
+    assert [row["code"] for row in table_of(result, name)] == ["A1", "7"]
+
+
+async def test_an_item_too_long_for_a_goal_is_a_gap_and_is_not_cut(home):
+    subtasks = [BY_CODE, {"id": "e", "goal": "Read {item}", "for_each": "list", "atomic": True}]
+    async with inside(lambda call: None, toolkits=[giving(["short", "long " * 50_000])]) as host:
+        result = await host.solve(goal="Go", subtasks=subtasks)
+    assert [call.task for call in host.calls if call.role == "executor"] == ["Read short"]
+    assert "the limit is 200,000" in result["gaps"][0]["reason"]
+
+
+async def test_a_table_that_is_called_like_a_keyword_is_named_in_quotes(home):
+    script = reading(lambda content: {"n": 1}, then=querying("SELECT n FROM order"))
+    subtasks = [BY_CODE, each(id="order", batch=2, output_schema={"type": "object"})]
+    async with inside(script, toolkits=[giving(["first", "second"])]) as host:
+        await host.solve(goal="Go", subtasks=subtasks)
+    last = [call.text for call in host.calls if call.role == "aggregator"][-1]
+    assert 'The table "order"' in last
+    assert 'Tables: "order".' in last
