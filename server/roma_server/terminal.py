@@ -6,10 +6,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import anyio
 
+from roma_engine.calls.check import CHECK_TOOL
 from roma_engine.history.tree import Node, read_tree
 from roma_engine.loop.repository.deliver import APPLY_TOOL, PATCH_FILE
 from roma_engine.storage.records import RunRecord
@@ -40,6 +41,8 @@ NEXT_STEPS = {
     "running": "To go on: roma-mcp solve --run-id {run_id}",
     "partial": "To redo the gaps: roma-mcp rerun {run_id}",
 }
+QUESTIONS = {CHECK_TOOL: "Run this check?", APPLY_TOOL: "Apply these changes?"}
+DECISIONS: dict[str, Literal["approve", "reject"]] = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject"}
 # Control characters other than tab and newline, and the marks that reverse the direction of text.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -146,6 +149,17 @@ def _diff_to_show(state: dict[str, Any]) -> str:
     if not paths or not (is_offered or has_gaps):
         return ""
     return Path(paths[0]).read_bytes().decode(errors="replace")
+
+
+def ask_about_repository(state: dict[str, Any]) -> Literal["approve", "reject"] | None:
+    """What a person at a terminal decides on the check or patch that was just shown. None leaves the run waiting."""
+    tools = [approval.get("tool") for approval in state["approvals"]]
+    if len(tools) != 1 or tools[0] not in QUESTIONS or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return None
+    try:
+        return DECISIONS.get(input(f"{QUESTIONS[tools[0]]} y, n, or Enter to decide later: ").strip().lower())
+    except EOFError:
+        return None
 
 
 def show_work(result: dict[str, Any]) -> None:

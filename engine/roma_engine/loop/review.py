@@ -4,6 +4,7 @@ from roma_engine.errors import Failure
 from roma_engine.loop.estimate import estimate
 from roma_engine.loop.for_each.forecast import review_sample
 from roma_engine.loop.node import Judgement, Node, Retry, written_by_person
+from roma_engine.loop.repository.repair import is_about_the_patch
 from roma_engine.runtime.run import Place
 from roma_engine.storage.records import Step
 from roma_engine.values.tasks import Approval, Plan
@@ -69,7 +70,7 @@ async def review(node: Node, judgement: Judgement) -> Judgement:
 
     if decision.result is not None and decision.result != result.text:
         edited = written_by_person(task, decision.result)
-        edited.gaps = [gap for gap in result.gaps if gap.node_id != task.id]
+        edited.gaps = [gap for gap in result.gaps if gap.node_id != task.id or is_about_the_patch(gap)]
         edited.sources = result.sources
         edited.patches = result.patches
         result = edited

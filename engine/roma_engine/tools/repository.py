@@ -66,7 +66,8 @@ class Repository(Protocol):
 
     async def merge(self, view: View, changes: Mapping[str, Change]) -> Merge: ...
 
-    async def diff(self, changes: Mapping[str, Change]) -> Diff: ...
+    async def diff(self, changes: Mapping[str, Change], *, from_top: bool = False) -> Diff:
+        """`from_top` puts the snapshot's subfolder before each path. Without that, `git apply` would skip the file."""
 
     async def check(self, view: View, command: str) -> CheckOutcome: ...
 

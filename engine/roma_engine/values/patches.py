@@ -13,6 +13,7 @@ class Snapshot(BaseModel):
     """The user's tree as it stood when a run was created."""
 
     folder: str
+    prefix: str = Field(default="", description="Where the folder is in its repository, such as `web/`.")
     commit: str = Field(description="In the run's own object store.")
     check: str | None = None
     summary: str = Field(default="", description="What the tree holds, in a few lines.")

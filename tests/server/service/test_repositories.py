@@ -1,6 +1,9 @@
 """Who may have a repository changed, and the ways to ask for it."""
 
 import json
+import os
+import pty
+import subprocess
 from dataclasses import replace
 
 import httpx
@@ -9,8 +12,9 @@ import pytest
 from roma_engine import RomaError
 from roma_server.contract.arguments import Rerun, Solve
 from roma_server.contract.caller import Caller
-from tests.harness import Refused, cli, http_server, inside
-from tests.repositories import approve_all, call, edit, editing, git, repository
+from tests.harness import COMMAND, Refused, cli, environment, http_server, inside
+from tests.repositories import approve_all, call, edit, editing, git, leaf, repository
+from tests.workers import Worker
 
 
 async def test_a_wrong_repository_is_refused_and_nothing_is_stored(home):
@@ -79,6 +83,42 @@ def test_the_command_line_shows_the_diff_before_it_is_applied(home):
     assert "-old\n+new\n" in done.stdout
     assert "repo__apply" in done.stdout
     assert (folder / "a.txt").read_text() == "old\n"
+
+
+def test_a_person_at_a_terminal_answers_both_approvals_in_one_command(home):
+    folder = repository(home, {"a.txt": "old\n"})
+    (home / "roma.toml").write_text('verify = "off"')
+    subtasks = json.dumps([call("e", "edit", path="a.txt", old="old", new="new")])
+    command = [*COMMAND, "solve", "Go", "--repository=.", "--check=true", "--subtasks", subtasks, "--combine=last"]
+    keyboard, terminal = pty.openpty()
+    try:
+        os.write(keyboard, b"y\ny\n")
+        streams = {"stdin": terminal, "stdout": terminal, "stderr": subprocess.PIPE}
+        subprocess.run(command, cwd=folder, env=environment(home), timeout=120, check=True, **streams)
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+    assert (folder / "a.txt").read_text() == "new\n"
+
+
+async def test_workers_edit_and_repair_a_repository(home):
+    folder = repository(home, {"a.txt": "old\n", "b.txt": "old\n"})
+
+    def script(asked):
+        if asked.role != "executor":
+            return None
+        if "Edited" in asked.text:
+            return "Done."
+        old, new = ("bad", "new") if "<objection>" in asked.text else ("old", "bad" if asked.task == "a.txt" else "new")
+        return {"tool": "repo__edit", "arguments": {"path": asked.task, "old": old, "new": new}}
+
+    async with inside() as host:
+        job = {"repository": str(folder), "check": "! grep bad *.txt", "subtasks": [leaf("a.txt"), leaf("b.txt")]}
+        result = await host.decide(await host.solve(goal="Go", delegate=True, **job))
+        await Worker(host, result["run_id"], script).until_told_to_stop()
+        result, _ = await approve_all(host, await host.play(await host.solve(run_id=result["run_id"])))
+    assert result["status"] == "completed"
+    assert (folder / "a.txt").read_text() == (folder / "b.txt").read_text() == "new\n"
 
 
 def test_a_token_makes_a_server_shared(home):

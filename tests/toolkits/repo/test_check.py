@@ -1,5 +1,6 @@
 """The check runs in a copy that has what a real project needs, and leaves nothing."""
 
+import json
 import os
 import subprocess
 import sys
@@ -45,6 +46,25 @@ async def test_an_editable_install_in_an_ignored_venv_imports_the_changed_code(h
         assert (await leaf.check("run-tests")).output == "new\n"
         assert (await leaf.check(f"cd {folder} && .venv/bin/run-tests")).output == "new\n"
     assert everything(folder) == before
+
+
+@pytest.mark.parametrize("style", ["another checkout", "plain copy"])
+async def test_a_package_that_is_installed_from_elsewhere_is_imported_as_changed(home, opened, style):
+    project = {"src/pkg/__init__.py": "", "src/pkg/m.py": "value = 'old'\n", "pyproject.toml": 'name = "pkg"'}
+    folder = repository(home, project | {"src/dependency/__init__.py": "raise SystemExit", ".gitignore": ".venv/"})
+    venv.create(folder / ".venv", symlinks=True)
+    site = folder / sysconfig.get_path("purelib", "venv", vars={"base": ".venv"})
+    write(site, {"dependency/__init__.py": ""})
+    if style == "another checkout":
+        write(home / "other", project)
+        write(site, {"pkg.pth": f"{home / 'other/src'}\n"})
+    else:
+        write(site, {"pkg/__init__.py": "", "pkg/m.py": project["src/pkg/m.py"]})
+        source = json.dumps({"url": folder.as_uri()})
+        write(site / "pkg-1.dist-info", {"direct_url.json": source, "RECORD": "pkg/__init__.py,,\n"})
+    async with opened(folder) as leaf:
+        await leaf.use("edit", path="src/pkg/m.py", old="old", new="new")
+        assert (await leaf.check("python -c 'import dependency, pkg.m; print(pkg.m.value)'")).output == "new\n"
 
 
 async def test_node_modules_is_there_and_its_workspace_links_lead_to_the_changed_code(home, opened):

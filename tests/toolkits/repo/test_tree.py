@@ -133,3 +133,13 @@ async def test_a_subfolder_is_a_repository_and_a_plain_folder_is_not(home, opene
     with pytest.raises(RomaError, match="not a git repository"):
         async with opened(home):
             pass
+
+
+async def test_a_search_misses_no_file_for_its_glob_or_line_ends(home, opened):
+    folder = repository(home, {"web/a.ts": "old\r\n", "web/b.tsx": "old\n", "c.py": "old\n"})
+    async with opened(folder) as leaf:
+        found = await leaf.use("search", pattern="(?i)OLD$", path="*.{ts,tsx}", files_only=True)
+        assert found.data == ["web/a.ts", "web/b.tsx"]
+        assert (await leaf.use("search", pattern="absent", path="*.ts")).data == []
+        with pytest.raises(ToolError, match="Nothing in the repository matches wbe"):
+            await leaf.use("search", pattern="old", path="wbe")

@@ -14,17 +14,19 @@ from roma_engine import ToolError
 from roma_engine.tools.repository import Diff, Merge
 from roma_engine.values.patches import Change, CheckOutcome, Snapshot, Version, View
 from roma_toolkits.formats.editing import TextFile
+from roma_toolkits.globs import choices
 from roma_toolkits.repo.copy.check import run_check
 from roma_toolkits.repo.copy.working_copy import Copy, Origin
 from roma_toolkits.repo.git.apply import apply_changes
 from roma_toolkits.repo.git.command import GitError
 from roma_toolkits.repo.git.names import Names, plain_path
-from roma_toolkits.repo.git.objects import FILE, LINK, Objects, mode_of
+from roma_toolkits.repo.git.objects import EMPTY, FILE, LINK, Objects, id_of, mode_of
 from roma_toolkits.repo.git.snapshot import LEFT_OUT
 from roma_toolkits.repo.options import Options
 
 SEARCH_SECONDS = 60
 MOST_FILES_IN_SUMMARY = 60
+_ANY_LINE_END = "(*ANYCRLF)"  # So that $ matches in a file with CRLF too.
 _GREP_STATUSES = (0, 1, 128)  # Matches, none, and a pattern that cannot be used.
 
 
@@ -51,7 +53,9 @@ class GitRepository:
     # Files
 
     async def locate(self, view: View, name: str, *, to_write: bool = False) -> str:
-        path = plain_path(name, self._snapshot.folder)
+        path = name
+        if not self._names.version(view, name):  # A file that is there may have any name.
+            path = plain_path(name, self._snapshot.folder)
         problem = self._names.closed(view, path)
         if to_write and not problem:
             problem = self._obstacle_to_writing(view, path)
@@ -94,10 +98,11 @@ class GitRepository:
 
     def _search(self, view: View, pattern: str, path: str) -> list[tuple[str, int, str]]:
         commit = self._commit(view)
-        places = [f":(literal){path}", f":(glob){path}"] if path else []
-        if path and "/" not in path:
-            places.append(f":(glob)**/{path}")
-        arguments = ["grep", "-I", "-n", "-z", "--perl-regexp", "-e", pattern, commit, "--", *places]
+        places = []
+        if path:
+            anywhere = "" if "/" in path else "**/"
+            places = [f":(literal){path}", *(f":(glob){anywhere}{glob}" for glob in choices(path))]
+        arguments = ["grep", "-I", "-n", "-z", "--perl-regexp", "-e", _ANY_LINE_END + pattern, commit, "--", *places]
         try:
             done = self._objects.git(*arguments, statuses=_GREP_STATUSES, seconds=SEARCH_SECONDS)
         except subprocess.TimeoutExpired:
@@ -121,6 +126,9 @@ class GitRepository:
             ours = self._names.version(view, path)
             if ours == change.before:
                 merge.files[path] = change.after
+            elif not ours and not change.after:
+                if self._went_two_ways(view, changes, change.before):
+                    merge.conflicts.append(path)
             elif (merged := await run_sync(self._objects.merge_file, ours, change.before, change.after)) is None:
                 merge.conflicts.append(path)
             else:
@@ -131,9 +139,17 @@ class GitRepository:
             merge.conflicts += [path for path in new if self._names.obstacle(view | removals, path)]
         return merge
 
-    async def diff(self, changes: Mapping[str, Change]) -> Diff:
+    def _went_two_ways(self, view: View, changes: Mapping[str, Change], version: Version) -> bool:
+        """Whether a file that both sides removed was moved to two places, or moved by one and deleted by the other."""
+        ours = {path for path, found in view.items() if found == version and path not in self._names.files}
+        theirs = {path for path, change in changes.items() if change.after == version and not change.before}
+        return ours != theirs and id_of(version) != EMPTY  # Any new empty file would look like a move.
+
+    async def diff(self, changes: Mapping[str, Change], *, from_top: bool = False) -> Diff:
         if not changes:
             return Diff(patch=b"", summary="No file is changed.")
+        if from_top:
+            changes = {self._snapshot.prefix + path: change for path, change in changes.items()}
         return await run_sync(self._diff, changes)
 
     def _diff(self, changes: Mapping[str, Change]) -> Diff:

@@ -65,7 +65,12 @@ async def search(
     """
     draft = _draft(context)
     view = draft.view
-    matches = await draft.repository.search(view, pattern, await draft.repository.locate(view, path))
+    path = await draft.repository.locate(view, path)
+    matches = await draft.repository.search(view, pattern, path)
+    if path and not matches:  # A wrong path must not pass for a search that found nothing.
+        paths = await draft.repository.paths(view)
+        if not (await run_sync(matching, paths, path) or await run_sync(matching, paths, f"**/{path}")):
+            raise ToolError(f"Nothing in the repository matches {path}. List the folder above it.")
     if len(matches) > MAX_MATCHES:
         raise ToolError(f"More than {MAX_MATCHES:,} lines match. Narrow the pattern or the path.")
     if not files_only:

@@ -31,6 +31,10 @@ _CALLED_FROM = re.compile(r"^\s+at .+:\d+")  # JavaScript and Java, which list t
 _TRACEBACK_START = re.compile(r"^(___+ .+ ___+|Traceback \(most recent call last\):)$")
 _CHAINED = re.compile(r"^(During handling of the above exception|The above exception was the direct cause)")
 _TEST_AFFIX = re.compile(r"^test_|_test$|\.(test|spec)$")
+_ASKS_FOR_A_PASS = re.compile(
+    r"\b(make|get)\s+(\S+\s+){1,4}(pass|green)|\b(fix|mend|repair)\s+(\S+\s+){0,4}(test|check|build|error|fail|bug)",
+    re.IGNORECASE,
+)
 
 
 def is_as_before(before: CheckOutcome, after: CheckOutcome, changed: Collection[str]) -> bool:
@@ -47,6 +51,17 @@ def is_as_before(before: CheckOutcome, after: CheckOutcome, changed: Collection[
     return not (_beyond(old, new) and _named_in(new, changed))
 
 
+def may_be_the_job(outcome: CheckOutcome, goal: str, edited: Collection[str]) -> bool:
+    """Whether a failure that was there before is worth a repair all the same.
+
+    It is if the goal asks for a pass, if it is about all that was edited, or if silence hides whether it is the same.
+    """
+    complaints = _complaints(outcome.output)
+    if not outcome.output.strip() or _ASKS_FOR_A_PASS.search(goal):
+        return True
+    return bool(edited) and set(edited) <= _named_in(complaints, edited) | _tested_in(complaints, edited)
+
+
 def files_at_fault(
     before: CheckOutcome, after: CheckOutcome, changed: Collection[str], *, with_callers: bool = False
 ) -> set[str]:
@@ -61,6 +76,7 @@ def files_at_fault(
         or _tested_in(pointing, changed)
         or _named_in(new, changed)
         or _named_in(_complaints(after.output), changed)
+        or _tested_in(_complaints(after.output), changed)
     )
 
 

@@ -31,7 +31,7 @@ async def deliver(node: Node, result: Result) -> Result:
     result = result.model_copy(update={"gaps": result.gaps + tree.gaps})
 
     async def save(step: Step) -> Notice:
-        diff = await run.repository.diff(changes)
+        diff = await run.repository.diff(changes, from_top=True)
         await run.workspace.write(step, PATCH_FILE, diff.patch)
         return Notice(text=diff.summary)
 

@@ -12,6 +12,7 @@ from roma_engine.values.patches import View
 from roma_engine.values.spec import LIMIT_CODES
 from roma_engine.values.tasks import Brief, Finding, Gap, Item, Patch, Result, Task
 
+CONFLICT = "conflict"
 MOST_PATHS_NAMED = 10
 
 
@@ -21,7 +22,7 @@ class Merged:
     patches: list[Patch] = field(default_factory=list)
     """Those that are in the view."""
     gaps: list[Gap] = field(default_factory=list)
-    """One for each that is not."""
+    """One for each that is not, or that has undone another's edits."""
 
 
 async def merge(at: Place, node: Node, view: View, patches: Iterable[Patch]) -> Merged:
@@ -69,6 +70,12 @@ async def _redo(at: Place, node: Node, merged: Merged, patch: Patch, conflicts: 
         again = redone[0].model_copy(update={"id": patch.id, "redone": patch.redone + 1})
         await _add(at, merged, again)  # It was made on this very view, so it fits.
         merged.gaps += result.gaps
+        if overwritten := _overwritten(patch, again, conflicts):
+            reason = (
+                f"The edits of other nodes to {', '.join(overwritten[:MOST_PATHS_NAMED])} are lost. They conflict with "
+                f"those of node {patch.node_id}, whose second attempt kept nothing of them."
+            )
+            merged.gaps.append(Gap(node_id=node.task.id, goal=patch.subtask.goal, code=CONFLICT, reason=reason))
         return
 
     outcome = f"failed: {result.gaps[0].reason}" if result.gaps else f"changed nothing: {result.text}"
@@ -76,8 +83,22 @@ async def _redo(at: Place, node: Node, merged: Merged, patch: Patch, conflicts: 
         f"The edits of node {patch.node_id} are left out, as they conflict with others in {paths}. "
         f"Its second attempt, on the merged tree, {outcome}"
     )
-    code = next((gap.code for gap in result.gaps if gap.code in LIMIT_CODES), "conflict")
+    code = next((gap.code for gap in result.gaps if gap.code in LIMIT_CODES), CONFLICT)
     merged.gaps.append(Gap(node_id=node.task.id, goal=patch.subtask.goal, code=code, reason=reason))
+
+
+def _overwritten(first: Patch, second: Patch, conflicts: list[str]) -> list[str]:
+    """The files that a second attempt has left just as the first did, although others had changed them."""
+    first_files = {path: change.after for path, change in first.files.items()}
+    second_files = {path: change.after for path, change in second.files.items()}
+    overwritten = []
+    for path in conflicts:
+        change = second.files.get(path)
+        if change is None or change.before == first.files[path].before or change.after != first_files[path]:
+            continue
+        if change.after or first_files == second_files:  # Or else it may have been moved, with their edits.
+            overwritten.append(path)
+    return overwritten
 
 
 async def ask_again(at: Place, node: Node, view: View, earlier: Sequence[Patch], objection: str) -> Result:

@@ -7,7 +7,7 @@ from roma_engine.calls.check import baseline, check_step
 from roma_engine.errors import Failure
 from roma_engine.loop.node import Node
 from roma_engine.loop.repository import blame
-from roma_engine.loop.repository.merge import Merged, ask_again, merge
+from roma_engine.loop.repository.merge import CONFLICT, Merged, ask_again, merge
 from roma_engine.roles.sections import instructions
 from roma_engine.runtime.run import Place
 from roma_engine.text.strings import tagged
@@ -23,6 +23,11 @@ NOT_PASSED = (CHECK_FAILED, FAILED_BEFORE, UNCHECKED)
 OUTPUT_IN_PROMPT = 12_000  # Characters.
 OUTPUT_IN_GAP = 1_000
 DIFF_FOR_VERIFIER = 30_000
+
+
+def is_about_the_patch(gap: Gap) -> bool:
+    """Such a gap stands whatever a person makes of the answer's words."""
+    return gap.code in (*NOT_PASSED, CONFLICT)
 
 
 async def check_and_repair(node: Node, result: Result) -> str:
@@ -57,7 +62,11 @@ async def _check_until_it_passes(node: Node, tree: Merged, before: CheckOutcome)
     idle: set[str] = set()  # The leaves that saw nothing to mend in this very output.
     for number in range(1, node.run.limits.max_repairs + 1):
         changed = _files_of(tree.patches)
-        if outcome.passed or blame.is_as_before(before, outcome, changed):
+        if outcome.passed:
+            break
+        if blame.is_as_before(before, outcome, changed) and not blame.may_be_the_job(
+            outcome, node.task.goal, tree.view
+        ):
             break
         at_fault = blame.files_at_fault(before, outcome, changed, with_callers=number > 1)
         concerned = _leaves_concerned(node, tree.patches, at_fault)
@@ -74,11 +83,17 @@ async def _check_until_it_passes(node: Node, tree: Merged, before: CheckOutcome)
         return "The check passes."
     if blame.is_as_before(before, outcome, _files_of(tree.patches)):
         code = FAILED_BEFORE
-        verdict = f"The check fails as it did on the untouched tree, and shows nothing new: it {outcome.ending}."
+        verdict = (
+            f"The check fails as it did on the untouched tree, and shows nothing new: it {outcome.ending}. "
+            "If the job was to make it pass, the job is not done."
+        )
     else:
         code = CHECK_FAILED
         verdict = f"The check fails with these changes: it {outcome.ending}."
-    verdict = f"{verdict} Its output ends:\n{outcome.output[-OUTPUT_IN_GAP:]}"
+    if outcome.output.strip():
+        verdict += f" Its output ends:\n{outcome.output[-OUTPUT_IN_GAP:]}"
+    else:
+        verdict += " It printed nothing, so the cause is not known."
     tree.gaps.append(node.task.gap(code, verdict))
     return verdict
 
@@ -90,7 +105,7 @@ def _files_of(patches: list[Patch]) -> set[str]:
 def _objection(node: Node, before: CheckOutcome, outcome: CheckOutcome) -> str:
     lines = [instructions(node.run, "check_failed"), f"The check {outcome.ending}."]
     if not before.passed:
-        lines.append("It failed on the untouched tree too, so leave alone any failure that is not part of the job.")
+        lines.append("It failed on the untouched tree too. Mend only those failures that are part of the job.")
     return "\n".join([*lines, tagged("tool_output", _ends_of(outcome.output, OUTPUT_IN_PROMPT))])
 
 

@@ -12,7 +12,7 @@ from roma_server.cli.commands.common import EXIT_CODES, OPERATOR, AsJson, RunId,
 from roma_server.config.settings import read_text
 from roma_server.contract import arguments
 from roma_server.service.runs import Runs
-from roma_server.terminal import live_tree, say, say_json, show, show_work
+from roma_server.terminal import ask_about_repository, live_tree, say, say_json, show, show_work
 
 PANEL = "Work"
 commands = typer.Typer()
@@ -72,6 +72,8 @@ def _finish(state: dict[str, Any], as_json: bool, expected: str | None) -> None:
         show(state)
     if state.get("not_applied"):
         raise typer.Exit(EXIT_CODES["failed"])
+    if expected and not as_json and (decision := ask_about_repository(state)):
+        approve(state["run_id"], [state["approvals"][0]["id"]], decision)  # That exits.
     raise typer.Exit(0 if expected in (None, state["status"]) else exit_code(state["status"]))
 
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from roma_engine import Failure
 from tests.harness import ModelCall, inside
 from tests.provider import plan
@@ -276,3 +278,69 @@ async def test_a_file_too_long_for_a_prompt_has_one_leaf_that_edits_it(home):
     assert first_turns(host.calls) == ["Change src/long.py"]
     assert "too long to show" in host.calls[0].text
     assert (folder / "src/long.py").read_text().endswith("value = new()\n")
+
+
+async def test_rewording_the_answer_does_not_hide_that_the_check_fails(home):
+    folder = repository(home, MODULES)
+    async with inside(migrating(wrong=["src/m3.py"], mends=False)) as host:
+        result = await host.solve(
+            goal="Go", repository=str(folder), check=NO_BAD_WORD, subtasks=each_file("src/m3.py"), review=["answer"]
+        )
+        result = await host.decide(await host.decide(result), result="In other words.")
+    assert (result["status"], result["gaps"][0]["code"]) == ("partial", "check_failed")
+
+
+@pytest.mark.parametrize(
+    ("goal", "complaint"), [("Go", "true"), ("Make the tests pass", "echo FAILED"), ("Go", "echo FAILED test_m1.py")]
+)
+async def test_a_failure_that_the_job_may_be_meant_to_end_is_repaired_although_it_is_old(home, goal, complaint):
+    folder = repository(home, MODULES)
+    check = f"grep -q new src/m1.py || {{ {complaint}; exit 1; }}"
+    async with inside(migrating(wrong=["src/m1.py"])) as host:
+        result = await host.solve(goal=goal, repository=str(folder), check=check, subtasks=each_file("src/m1.py"))
+        result, _ = await approve_all(host, result)
+    assert result["status"] == "completed"
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (call("x", "write", path="b.txt", content="x"), call("y", "write", path="b.txt", content="y")),
+        (call("x", "edit", path="a.txt", old="line 10", new="ten"), call("y", "delete", path="a.txt")),
+        (call("x", "move", path="a.txt", to="b.txt"), call("y", "move", path="a.txt", to="c.txt")),
+        (call("x", "delete", path="a.txt"), call("y", "move", path="a.txt", to="c.txt")),
+    ],
+)
+async def test_where_only_one_of_two_leaves_can_have_its_way_a_gap_says_so(home, first, second):
+    folder = repository(home, {"a.txt": LINES})
+    async with inside(lambda asked: None) as host:
+        result = await host.solve(goal="Go", repository=str(folder), subtasks=[first, second])
+        result, _ = await approve_all(host, result)
+    assert [gap["code"] for gap in result["gaps"]] == ["conflict"]
+
+
+async def test_an_edit_goes_with_a_file_that_is_moved_and_two_leaves_may_do_the_same(home):
+    folder = repository(home, {"a.txt": "old\n", "gone.txt": "x\n"})
+    subtasks = [call("x", "edit", path="a.txt", old="old", new="new"), call("y", "move", path="a.txt", to="b.txt")]
+    subtasks += [call(name, "delete", path="gone.txt") for name in "vw"]
+    async with inside(lambda asked: None) as host:
+        result, _ = await approve_all(host, await host.solve(goal="Go", repository=str(folder), subtasks=subtasks))
+    assert result["status"] == "completed"
+    assert {path.name: path.read_text() for path in folder.glob("*.txt")} == {"b.txt": "new\n"}
+
+
+async def test_git_apply_takes_the_patch_of_a_subfolder_with_odd_files(home):
+    files = {
+        "crlf.txt": b"a\r\nold\r\n",
+        "a:b.txt": b"old",
+        "a\\b.txt": b"old",
+        "a\tb.txt": "déjà old".encode("latin-1"),
+    }
+    folder = repository(home, {f"web/{name}": content for name, content in files.items()}) / "web"
+    async with inside(migrating()) as host:
+        result = await host.solve(goal="Go", repository=str(folder), subtasks=each_file("*.txt"))
+        result = await host.decide(result, decision="reject")
+    git(folder, "apply", str(patch_of(result)))
+    assert result["status"] == "completed"
+    for name, content in files.items():
+        assert (folder / name).read_bytes() == content.replace(b"old", b"new")

@@ -17,6 +17,7 @@ MAX_NAME_BYTES = 255  # The limit of the usual file systems.
 # Windows also opens .git as git~1, with dots or spaces at the end, or with the name of a stream.
 _GIT_FOLDER = re.compile(r"(\.git|git~\d+)[. ]*(:.*)?")
 _UNUSABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_NOT_TEXT = re.compile(r"[\ud800-\udfff]")  # Bytes that are not UTF-8.
 
 
 def plain_path(name: str, folder: str) -> str:
@@ -58,7 +59,7 @@ class Names:
 
     def paths(self, view: View) -> list[str]:
         """Those that a model can name."""
-        return sorted(path for path, version in (self.files | view).items() if version and not _UNUSABLE.search(path))
+        return sorted(path for path, version in (self.files | view).items() if version and not _NOT_TEXT.search(path))
 
     def closed(self, view: View, path: str) -> str | None:
         """Why the path can be neither read nor written, if it cannot."""

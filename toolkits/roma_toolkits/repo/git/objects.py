@@ -12,6 +12,7 @@ from roma_toolkits.repo.git.command import GitError, git, names_in, private_envi
 FILE = "100644"
 EXECUTABLE = "100755"
 LINK = "120000"
+EMPTY = "e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"  # The id of an empty file.
 
 _SETTINGS = """\
 [core]

@@ -51,7 +51,13 @@ def take_snapshot(folder: Path, store: Path, *, check: str | None, home: Path, w
         raise RomaError(str(error)) from None
     left_out = _outermost(name.rstrip("/") for name in (*ignored, *others))
     (store / LEFT_OUT).write_text(json.dumps(left_out))
-    return Snapshot(folder=str(folder), commit=commit, check=check, summary=_summary(list(modes), check))
+    summary = _summary(list(modes), check)
+    return Snapshot(folder=str(folder), prefix=_prefix(folder), commit=commit, check=check, summary=summary)
+
+
+def _prefix(folder: Path) -> str:
+    top = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder)
+    return "".join(f"{part}/" for part in folder.relative_to(top).parts)
 
 
 def is_hidden(name: str) -> bool:
@@ -102,6 +108,8 @@ def _sort_out(folder: Path, names: list[str]) -> tuple[dict[str, str], list[str]
             total += status.st_size
         elif stat.S_ISREG(status.st_mode) or os.path.lexists(f"{folder}/{name}/.git"):
             others.append(name)
+        elif stat.S_ISDIR(status.st_mode) and not os.listdir(f"{folder}/{name}"):
+            others.append(name)  # A submodule that has not been fetched.
     if total > MAX_BYTES:
         raise RomaError(f"{folder} has over {MAX_BYTES // 10**9} GB. Name a subfolder, or have git ignore its data.")
     return modes, others
