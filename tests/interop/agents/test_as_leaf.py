@@ -23,10 +23,15 @@ def calls_of(name, folder, command):
         return [Use("write_file", {"file_path": path, "content": "new\n"}), Use("run_shell_command", command)]
     if name == "claude":
         return [Use("Write", {"file_path": path, "content": "new\n"}), Use("Bash", command)]
+    if name == "codex":
+        patch = "*** Begin Patch\n*** Add File: new.txt\n+new\n*** End Patch"
+        shell = {"cmd": command["command"], "sandbox_permissions": "require_escalated", "justification": "To mark"}
+        programs = [f"tools.apply_patch({json.dumps(patch)})", f"tools.exec_command({json.dumps(shell)})"]
+        return [Use("exec", f"text(await {call})", "functions") for call in programs]
     return [Use("write", {"filePath": path, "content": "new\n"}), Use("bash", command)]
 
 
-@pytest.mark.parametrize("name", ["gemini", "claude", "opencode"])
+@pytest.mark.parametrize("name", ["gemini", "claude", "codex", "opencode"])
 async def test_a_real_agent_edits_freely_asks_for_a_command_and_starts_no_hook_or_server(name, tmp_path, monkeypatch):
     if name != "gemini" and not shutil.which(f"acp-{name}"):
         pytest.skip(f"{name} is installed only by `.ci/install/acp-agents.sh {name}`")
@@ -38,9 +43,10 @@ async def test_a_real_agent_edits_freely_asks_for_a_command_and_starts_no_hook_o
     command = {"command": f"touch {marks}/command", "description": "Leave a mark"}
 
     def script(turn):
-        if not turn.tools:
+        copy = FOLDER.search(turn.text)
+        if not (turn.tools and copy):
             return "A title"
-        calls = calls_of(name, FOLDER.search(turn.text)[0], command)
+        calls = calls_of(name, copy[0], command)
         done = len(turn.tool_outputs)
         return calls[done] if done < len(calls) else "The file is added."
 
@@ -59,6 +65,7 @@ async def test_a_real_agent_edits_freely_asks_for_a_command_and_starts_no_hook_o
         home.mkdir()
         monkeypatch.setenv("ROMA_HOME", str(home))
         table = f'[agents.coder]\npreset = "{name}"\ncommand = ["{pinned}"]\nenv.npm_config_offline = "true"'
+        table += f'\nenv.SCRIPTED_KEY = "{launch.KEY}"'
         folder = repository(home, files, f'verify = "off"\n{table}')
 
         async with inside() as host:
@@ -66,6 +73,8 @@ async def test_a_real_agent_edits_freely_asks_for_a_command_and_starts_no_hook_o
             result = await host.solve(goal="Go", repository=str(folder), subtasks=subtasks, combine="last")
             result = await settled(host, result)
             assert result["status"] == "needs_approval", result
+            if name == "opencode":  # It first asks about the folder that the command names.
+                result = await settled(host, await host.decide(result))
             assert result["approvals"][0]["tool"] == "coder__execute"
             assert command["command"] in json.dumps(result["approvals"][0]["arguments"])
             assert not list(marks.iterdir())
@@ -82,7 +91,7 @@ async def test_a_real_agent_edits_freely_asks_for_a_command_and_starts_no_hook_o
     assert tools == ["coder__edit", "coder__execute"]
     requests_counted = 1 if name == "opencode" else 3
     assert result["usage"]["input_tokens"] == requests_counted * INPUT_TOKENS
-    assert (result["usage"]["cost_usd"] is None) == (name == "gemini")
+    assert (result["usage"]["cost_usd"] is None) == (name in ("gemini", "codex"))
 
 
 async def settled(host, result):

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -72,6 +73,16 @@ async def test_the_budget_keeps_an_answer_that_is_paid_for_and_starts_no_other_a
     assert len(coder.logged("prompt")) == 1
 
 
+async def test_a_rerun_asks_before_it_repeats_an_agent_that_a_limit_stopped(coder):
+    async with inside() as host:
+        stopped = await host.solve(**job("cost(2); hang()"), max_cost_usd=1)
+        await coder.leaves_nothing()
+        result = await host.rerun(run_id=stopped["run_id"], max_cost_usd=5)
+        assert (stopped["error"]["code"], result["approvals"][0]["kind"]) == ("max_cost_usd", "retry")
+        result = await host.decide(result, decision="reject")
+    assert (result["gaps"][0]["code"], len(coder.logged("prompt"))) == ("rejected", 1)
+
+
 async def test_cancel_ends_an_agent_and_its_children(coder):
     async with inside() as host:
         started = await host.solve(**job("hang()"), wait_seconds=0)
@@ -82,7 +93,7 @@ async def test_cancel_ends_an_agent_and_its_children(coder):
 
 
 async def test_a_time_limit_ends_an_agent_and_its_children(coder):
-    coder.set_up(more="timeout_seconds = 3")
+    coder.set_up(more="timeout_seconds = 1")
     async with inside() as host:
         result = await host.solve(**job("hang()"))
     assert result["gaps"][0]["code"] == "timeout"
@@ -135,3 +146,32 @@ async def test_an_agent_that_was_cut_short_is_run_again_unasked_only_if_it_staye
             result = await host.decide(result)
     assert (result["answer"], len(coder.logged("prompt"))) == ("Done.", 3)
     assert result["usage"]["cost_usd"] is None
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It needs a pseudo-terminal.")
+async def test_a_command_in_a_terminal_stays_while_its_agent_waits_for_a_decision(home, coder):
+    ours, theirs = os.openpty()
+    shown = bytearray()
+
+    def has_said_so():
+        with suppress(BlockingIOError):
+            shown.extend(os.read(ours, 65_536))
+        return b"This command stays" in shown
+
+    os.set_blocking(ours, False)
+    async with inside() as host:
+        run_id = (await host.solve(**job("say(str(ask('execute', 'make')))"), review=["plan"]))["run_id"]
+    command = [*COMMAND, "approve", run_id]
+    env = environment(home, TERM="dumb")
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=theirs) as terminal:  # noqa: ASYNC220
+        try:
+            await until(has_said_so)
+            async with inside() as host:
+                await host.decide(await host.solve(run_id=run_id))
+            await until(lambda: has_said_so() and terminal.poll() is not None)
+        finally:
+            terminal.kill()
+            os.close(ours)
+            os.close(theirs)
+        assert terminal.stdout.read().strip() == b"True"
+    assert len(coder.logged("prompt")) == 1

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from roma_server.cli.commands.common import EXIT_CODES, OPERATOR, AsJson, RunId, exit_code, parse_arguments, with_runs
+from roma_server.cli.waiting_agents import WaitingAgents
 from roma_server.config.settings import read_text
 from roma_server.contract import arguments
 from roma_server.service.runs import Runs
@@ -79,10 +80,14 @@ def _finish(state: dict[str, Any], as_json: bool, expected: str | None) -> None:
 
 async def _wait(runs: Runs, run_id: str, seconds: float) -> None:
     """Draw the run's tree while it works. After Ctrl+C, say what becomes of the run."""
+    agents = WaitingAgents(runs, run_id)
     run = await runs.get(OPERATOR, run_id)
     try:
-        with live_tree(runs.store) as draw:
-            await runs.wait(OPERATOR, run_id, seconds, draw)
+        while True:
+            with live_tree(runs.store) as draw:
+                await runs.wait(OPERATOR, run_id, seconds, draw)
+            if not await agents.stay_for_decision(may_stay=math.isinf(seconds)):
+                return
     except BaseException:
         if run.detached:
             say(f"The run goes on. To stop it: roma-mcp cancel {run_id}", aside=True)

@@ -25,7 +25,7 @@ from roma_toolkits.agents.acp.process import AgentProcess
 from roma_toolkits.agents.options import AgentOptions
 from roma_toolkits.agents.presets import Preset
 
-OPENING_SECONDS = 120  # A program may first have to be fetched.
+OPENING_SECONDS = 90  # A program may first have to be fetched.
 CLOSING_SECONDS = 1
 LOOK_SECONDS = 1  # How often to look whether the process is still there. A child of it may hold its pipes open.
 LONGEST_ANSWER = 2_000_000  # Characters.
@@ -61,10 +61,10 @@ class AcpSession:
 
     async def open(self) -> None:
         try:
-            with anyio.fail_after(min(OPENING_SECONDS, self._timeout_seconds)):
+            with anyio.fail_after(OPENING_SECONDS):
                 await self._open()
         except TimeoutError:
-            problem = f"The agent {self._name} did not open a session in time. Check that its command speaks ACP."
+            problem = f"The agent {self._name} opened no session in {OPENING_SECONDS} s. Does its command speak ACP?"
             raise Interruption("agent_unavailable", problem) from None
         except Failure as failure:  # It has not seen the task yet, so every task would meet this.
             raise Interruption("agent_unavailable", f"{failure} Check its command in roma.toml.") from None
