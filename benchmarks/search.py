@@ -1,7 +1,6 @@
 """What a search costs as the history grows. With ROMA_DATABASE_URL set to an empty database, it measures that one."""
 
 import random
-import statistics
 import string
 import time
 
@@ -11,7 +10,7 @@ from tests.harness import inside
 
 SIZES = (1_000, 10_000)
 WORDS_A_RUN = 60
-REPEATS = 25
+REPEATS = 60
 RARE = "zeppelin 飛行船"  # In five of the oldest runs.
 QUERIES = {
     "a word in every run": "report",
@@ -31,13 +30,14 @@ def goals():
         yield f"Report 東京の報告 {text} {RARE if number < 5 else ''}"
 
 
-async def median_seconds(host, query):
+async def least_seconds(host, query):
+    """The sizes are measured minutes apart, and the quickest call is the one least slowed by other programs."""
     times = []
     for _ in range(REPEATS):
         started = time.perf_counter()
         await host.get_trace(query=query)
         times.append(time.perf_counter() - started)
-    return statistics.median(times)
+    return min(times)
 
 
 async def search():
@@ -51,7 +51,7 @@ async def search():
                 if count in SIZES:
                     if store.database.dialect == "postgres":
                         await store.database.read("VACUUM ANALYZE")  # As its autovacuum would have by now.
-                    seconds[count] = {name: await median_seconds(host, query) for name, query in QUERIES.items()}
+                    seconds[count] = {name: await least_seconds(host, query) for name, query in QUERIES.items()}
     few, many = seconds.values()
     figures = {}
     for name in QUERIES:

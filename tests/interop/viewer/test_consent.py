@@ -114,7 +114,7 @@ async def test_a_repeat_says_so_and_rejecting_it_goes_on_with_the_earlier_result
         await expect(page.locator(".card .notice")).to_contain_text(re.compile("already made.*Reject to go on"))
         await button(page, "Reject").click()
         await expect(page.get_by_role("status")).to_have_text("Completed")
-        await expect(page.locator(".step summary")).to_contain_text("not repeated")
+        await expect(page.locator(".steps")).to_contain_text("not repeated")
         assert sent == ["ann"]
 
 
