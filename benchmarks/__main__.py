@@ -32,7 +32,7 @@ ALL = {
         *(reading.long_pdf, reading.many_files),
         host_mode.respond,
         open_project.project_files,
-        search.search,
+        *(search.search, search.search_postgres),
     )
 }
 

@@ -1,16 +1,21 @@
-"""What a search costs as the history grows. With ROMA_DATABASE_URL set to an empty database, it measures that one."""
+"""What a search costs as the history grows."""
 
+import os
 import random
+import statistics
 import string
 import time
+from contextlib import AsyncExitStack
+from unittest.mock import patch
 
 from benchmarks.rig import fresh_home
-from roma_engine.values.spec import Spec
+from roma_engine.storage.search import index_goal
 from tests.harness import inside
+from tests.team import postgres_server
 
 SIZES = (1_000, 10_000)
 WORDS_A_RUN = 60
-REPEATS = 60
+ROUNDS = 40
 RARE = "zeppelin 飛行船"  # In five of the oldest runs.
 QUERIES = {
     "a word in every run": "report",
@@ -22,39 +27,55 @@ QUERIES = {
 }
 
 
-def goals():
+def goals(count):
     chance = random.Random(0)
     words = ["".join(chance.choices(string.ascii_lowercase, k=chance.randint(3, 10))) for _ in range(20_000)]
-    for number in range(max(SIZES)):
+    for number in range(count):
         text = " ".join(chance.choices(words, k=WORDS_A_RUN))
         yield f"Report 東京の報告 {text} {RARE if number < 5 else ''}"
 
 
-async def least_seconds(host, query):
-    """The sizes are measured minutes apart, and the quickest call is the one least slowed by other programs."""
-    times = []
-    for _ in range(REPEATS):
-        started = time.perf_counter()
-        await host.get_trace(query=query)
-        times.append(time.perf_counter() - started)
-    return min(times)
+async def fill(database, count):
+    """Only the rows that a search reads, in one transaction, which is far quicker than making each run."""
+    sql = "INSERT INTO runs (id, caller, goal, status, started, ended) VALUES (?, '', ?, 'completed', ?, ?)"
+    async with database.transaction() as transaction:
+        for number, goal in enumerate(goals(count), 1):
+            await transaction.execute(sql, (f"r{number}", goal, float(number), float(number)))
+            await index_goal(transaction, f"r{number}", goal)
+    if database.dialect == "postgres":
+        await database.read("VACUUM ANALYZE")  # As its autovacuum would have by now.
+
+
+async def compare(clock, variables):
+    """The two histories are open at once and searched in turn, so that other programs slow both alike."""
+    figures = {}
+    async with AsyncExitStack() as stack:
+        hosts = []
+        for size in SIZES:
+            stack.enter_context(fresh_home())
+            with patch.dict(os.environ, variables()):
+                hosts.append(await stack.enter_async_context(inside()))
+            await fill(hosts[-1].runs.store.database, size)
+        for name, query in QUERIES.items():
+            rounds = [[await seconds(clock, host, query) for host in hosts] for _ in range(ROUNDS)]
+            few, many = map(statistics.median, zip(*rounds, strict=True))
+            figures[f"{name}: ms in 1,000"] = few * 1000
+            figures[f"{name}: ratio"] = many / few
+    return figures
+
+
+async def seconds(clock, host, query):
+    started = clock()
+    await host.get_trace(query=query)
+    return clock() - started
 
 
 async def search():
-    """get_trace's query in 1,000 runs, and in 10,000. Each ratio should be 2 at most."""
-    seconds = {}
-    with fresh_home():
-        async with inside() as host:
-            store = host.runs.store
-            for count, goal in enumerate(goals(), 1):
-                await store.create(f"r{count}", Spec(goal=goal))
-                if count in SIZES:
-                    if store.database.dialect == "postgres":
-                        await store.database.read("VACUUM ANALYZE")  # As its autovacuum would have by now.
-                    seconds[count] = {name: await least_seconds(host, query) for name, query in QUERIES.items()}
-    few, many = seconds.values()
-    figures = {}
-    for name in QUERIES:
-        figures[f"{name}: ms in 1,000"] = few[name] * 1000
-        figures[f"{name}: ratio"] = many[name] / few[name]
-    return figures
+    """get_trace's query in 1,000 runs and in 10,000, in SQLite, by CPU time. Each ratio should be 2 at most."""
+    return await compare(time.process_time, dict)
+
+
+async def search_postgres():
+    """The same in PostgreSQL, by the clock, since the work is another process's."""
+    with postgres_server() as server:
+        return await compare(time.perf_counter, lambda: {"ROMA_DATABASE_URL": server.new_database()})
