@@ -82,7 +82,9 @@ export function approvalCard(approval, runId, { select, decide }) {
     return send({ decision: "revise", feedback: text });
   }
 
-  const approve = actionButton(".primary", approveLabel(), alert, () => send({ decision: "approve", ...editor.edits() }));
+  const approve = actionButton(".primary", approveLabel(), alert, () =>
+    send({ decision: "approve", ...editor.edits() }),
+  );
   const rejectLabel = node_id === "0" && canRevise ? "Reject and end run" : "Reject";
   const cost = estimate?.cost_usd == null ? "" : `, ${money(estimate.cost_usd)}`;
   return h(

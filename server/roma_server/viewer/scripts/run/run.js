@@ -18,9 +18,14 @@ const REFRESH_MILLISECONDS = 200;
 
 export function runPage(runId, { showRun, showNode, onChange }) {
   const leaving = new AbortController();
-  let [run, panel, tabChosen] = [null, null, false];
+  let run = null;
+  let panel = null;
+  let tabChosen = false;
   const tree = treeView(select, leaving.signal);
-  const [status, title, buttons, totals] = [h("span", { role: "status" }), h("h1"), h(".buttons"), h(".totals")];
+  const status = h("span", { role: "status" });
+  const title = h("h1");
+  const buttons = h(".buttons");
+  const totals = h(".totals");
   /** The server's views of these names. Each is null until it is read, and in a host that relays only tools. */
   let about = null;
   let setup = null;
