@@ -78,14 +78,14 @@ async def test_audit_gives_each_finding_its_file_and_line(home):
     (folder / "b.py").write_text("y = 2\n")
 
     def findings(content):
-        found = re.findall(r"(\d+)\W+(print.*)", content)
+        found = re.findall(r"(\d+)\W+(print.*)", content) or [("1", "print(y)")]
         return [{"line": int(line), "quote": quote, "problem": "It prints."} for line, quote in found]
 
     async with inside(reading(findings)) as host:
         result = await host.solve(recipe="audit", files=["contracts/*.py"], parameters={"rule": "No print"})
     assert result["status"] == "completed"
-    found = [(row["item"], row["line"]) for row in table_of(result, "findings") if row["line"]]
-    assert found == [("contracts/a.py", "2"), ("contracts/a.py", "3")]
+    found = [(row["item"], row["line"], row["quote_found"]) for row in table_of(result, "findings")]
+    assert found == [("contracts/a.py", "2", "true"), ("contracts/a.py", "3", "true"), ("contracts/b.py", "1", "false")]
 
 
 async def test_a_recipe_carries_any_argument_and_the_call_adds_its_own(home):

@@ -1,6 +1,8 @@
 """A for_each's result, by code: a table if its items have a schema, and otherwise their results in order."""
 
+import re
 from collections import Counter
+from typing import Any
 
 from roma_engine.citations.bibliography import Bibliography
 from roma_engine.citations.joining import join
@@ -10,6 +12,8 @@ from roma_engine.loop.node import Node
 from roma_engine.loop.votes import DISPUTED
 from roma_engine.values.tables import Record, Table
 from roma_engine.values.tasks import Finding, Gap, Item, Result
+
+_NUMBERED_LINE = re.compile(r"^(\d+): (.*)", re.MULTILINE)
 
 Pair = tuple[Item, Finding | None]
 
@@ -82,7 +86,26 @@ async def _tabulate(node: Node, pairs: list[Pair]) -> Result:
 def _record(item: Item, finding: Finding | None) -> Record:
     if finding is None:
         return Record(item.name, None, "skipped", None)
-    return Record(item.name, finding.node_id, status_of_item(item, finding.result), finding.result.data)
+    value = _with_quotes_checked(item, finding.result.data)
+    return Record(item.name, finding.node_id, status_of_item(item, finding.result), value)
+
+
+def _with_quotes_checked(item: Item, value: Any) -> Any:
+    """Where an item's lines are numbered, each row with a `line` and a `quote` says whether that line has that text."""
+    content = item.content or ""
+    if not isinstance(value, list) or not _NUMBERED_LINE.match(content):
+        return value
+    lines = dict(_NUMBERED_LINE.findall(content))
+    rows = []
+    for row in value:
+        if isinstance(row, dict) and "line" in row and isinstance(row.get("quote"), str):
+            quoted = row["quote"].strip().partition("\n")[0].split()
+            line = lines.get(str(row["line"]), "").split()
+            is_found = bool(quoted) and " ".join(quoted) in " ".join(line)
+            rows.append(row | {"quote_found": is_found})
+        else:
+            rows.append(row)
+    return rows
 
 
 def status_of_item(item: Item, result: Result) -> str:
