@@ -12,12 +12,13 @@ from roma_engine.history.steering import Steering
 from roma_engine.history.tree import SHAPING_ROLES, Node, round_of, shape
 from roma_engine.storage.records import UNKNOWN, Step
 from roma_engine.support.json_values import call_key
+from roma_engine.values.patches import APPLY_PATH, NOT_APPLIED
 from roma_engine.values.spec import LIMIT_CODES, ROOT
 from roma_engine.values.steering import STEER
 from roma_engine.values.tasks import Decision, Override
 
 _UNCOMBINED = "listed"  # Stands for the code of any gap of a node that has a result in spite of it.
-_CHILDREN_ARE_SOUND = {*LIMIT_CODES, _UNCOMBINED, "unverified", "citation", "rejected"}
+_CHILDREN_ARE_SOUND = {*LIMIT_CODES, _UNCOMBINED, NOT_APPLIED, "unverified", "citation", "rejected"}
 """A parent with only such gaps keeps its children."""
 
 
@@ -107,6 +108,8 @@ class _Redo:
         """Lists that a limit cut short. Their items keep their ids in a longer plan."""
         self.gone: set[str] = set()
         """Nodes that the new tree may not have at all."""
+        self._is_patch_left = False
+        """Whether all that the root lacks is that its patch be applied. Its check and repairs then still hold."""
         self._unsteered: set[str] = set()
         self._unfinished_calls: set[str] = set()
         """The steps of nested agents that left gaps. They go on too."""
@@ -121,7 +124,9 @@ class _Redo:
 
         for node_id, codes in _standing_gaps(steps).items():
             is_parent = node_id in self._last_rounds
-            if is_parent and codes <= _CHILDREN_ARE_SOUND:
+            if codes == {NOT_APPLIED}:
+                self._is_patch_left = True
+            elif is_parent and codes <= _CHILDREN_ARE_SOUND:
                 self._reopened[node_id] = self._last_rounds[node_id]
                 if self._nodes[node_id].is_each and codes & {"max_nodes", "max_items"}:
                     self._extended.add(node_id)
@@ -201,6 +206,8 @@ class _Redo:
             return step
         if node_id in self.gone or step.role in ("answer", "reusable", STEER) or step.state in ("waiting", "void"):
             return None
+        if self._is_patch_left and node_id == ROOT and (step.role == "result" or step.path.startswith(APPLY_PATH)):
+            return None
         if step.role == "override":
             return _without_result(step) if node_id in self.afresh else step
         if node_id in self.afresh or (node_id in self._extended and step.role == "plan"):
@@ -250,7 +257,7 @@ def _standing_gaps(steps: Sequence[Step]) -> dict[str, set[str]]:
         for gap in json.loads(step.output).get("gaps", ()):
             # A parent that could not combine its children's results has no reason to lose them.
             has_result = results[gap["node_id"]].outcome == "partial"
-            code = _UNCOMBINED if has_result and gap["code"] not in LIMIT_CODES else gap["code"]
+            code = _UNCOMBINED if has_result and gap["code"] not in (*LIMIT_CODES, NOT_APPLIED) else gap["code"]
             codes[gap["node_id"]].add(code)
     return codes
 

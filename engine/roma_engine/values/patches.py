@@ -2,6 +2,11 @@
 
 from pydantic import BaseModel, Field
 
+APPLY_PATH = "repository/apply"
+"""The root's step that applies the patch. Its approval is below it."""
+NOT_APPLIED = "not_applied"
+"""The code of the gap, if the user's tree could not take the patch."""
+
 Version = str
 """A file's mode and content, as git writes them: `100644 OBJECT_ID`."""
 ABSENT: Version = ""

@@ -11,7 +11,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from tests.repositories import PYTHON, everything, repository, write
+from tests.repositories import PYTHON, everything, git, repository, write
 
 FINDER = """\
 import importlib.util, sys
@@ -77,6 +77,15 @@ async def test_node_modules_is_there_and_its_workspace_links_lead_to_the_changed
         outcome = await leaf.check("cat node_modules/other/index.js node_modules/@us/lib/index.js | tee logs/run")
     assert outcome.output == "other\nnew\n"
     assert everything(folder) == before
+
+
+async def test_a_submodule_is_there_and_a_folder_of_old_caches_takes_new_files(home, opened):
+    folder = repository(home, {".gitignore": "__pycache__/\n*.csv\n"})
+    write(folder, {"build/rules": "rules\n", "tests/unit/__pycache__/a.pyc": "", "data/a.csv": "rows\n"})
+    git(folder / "build", "init", "--quiet")
+    async with opened(folder) as leaf:
+        await leaf.use("write", path="tests/unit/a.py", content="test\n")
+        assert (await leaf.check("cat build/rules tests/unit/a.py data/a.csv")).output == "rules\ntest\nrows\n"
 
 
 async def test_it_gets_no_keys_and_nothing_that_an_earlier_check_left(home, opened, monkeypatch):

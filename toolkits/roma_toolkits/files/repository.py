@@ -27,4 +27,8 @@ async def repository_items(reader: Reader, request: Request, context: ToolContex
     async with draft.repository.export(draft.view, names) as folder:
         guard = PathGuard(folder, mask=context.mask)
         everything = replace(request, path=".", as_written=True)
-        return await isolated(list_items, guard, reader, everything, seconds=request.seconds)
+        listing = await isolated(list_items, guard, reader, everything, seconds=request.seconds)
+    for item in listing.items or ():
+        if item.image:  # A model is shown only the workspace's images.
+            item.error = f"{item.name} is an image, and only a repository's text can be read. Narrow the glob."
+    return listing

@@ -12,7 +12,7 @@ from roma_engine.runtime.run import Place
 from roma_engine.storage.records import Step
 from roma_engine.text.strings import shorten
 from roma_engine.tools.repository import changes_between
-from roma_engine.values.patches import Change
+from roma_engine.values.patches import APPLY_PATH, NOT_APPLIED, Change
 from roma_engine.values.tasks import Approval, Notice, Result
 
 PATCH_FILE = "changes.patch"
@@ -42,7 +42,7 @@ async def deliver(node: Node, result: Result) -> Result:
     elif any(gap.code == CHECK_FAILED for gap in result.gaps):
         ending = f"{totals} The check fails, so nothing was applied. The changes are in {PATCH_FILE}."
     else:
-        ending = f"{totals} {await _offer(at / 'apply', result, changes, summary)}"
+        ending = f"{totals} {await _offer(Place(run, at.task, APPLY_PATH), result, changes, summary)}"
     if result.data is None:
         result.text = f"{result.text}\n\n{ending}".strip()
     return result
@@ -64,7 +64,7 @@ async def _offer(at: Place, result: Result, changes: Mapping[str, Change], summa
         try:
             await run.repository.apply(changes)
         except ToolError as error:
-            raise Failure("not_applied", f"{error} The changes are in {PATCH_FILE}.") from None
+            raise Failure(NOT_APPLIED, f"{error} The changes are in {PATCH_FILE}.") from None
         return Notice(text="The changes were applied to the working tree.")
 
     try:

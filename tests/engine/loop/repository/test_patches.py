@@ -344,3 +344,31 @@ async def test_git_apply_takes_the_patch_of_a_subfolder_with_odd_files(home):
     assert result["status"] == "completed"
     for name, content in files.items():
         assert (folder / name).read_bytes() == content.replace(b"old", b"new")
+
+
+@pytest.mark.parametrize("job", [{"subtasks": each_file("src/m1.py")}, {"max_depth": 0}])
+async def test_a_patch_that_could_not_be_applied_is_offered_again_for_nothing(home, job):
+    folder = repository(home, MODULES)
+    async with inside(migrating(wrong=["src/m1.py"])) as host:
+        asked = await host.solve(goal="Change src/m1.py", repository=str(folder), check=NO_BAD_WORD, **job)
+        offered = await host.decide(asked)
+        write(folder, {"src/m1.py": "mine\n"})
+        refused = await host.decide(offered)
+        write(folder, MODULES)
+        host.calls.clear()
+        result, approvals = await approve_all(host, await host.rerun(run_id=refused["run_id"]))
+    assert (refused["status"], result["status"]) == ("partial", "completed")
+    assert host.calls == []
+    assert [approval["tool"] for approval in approvals] == ["repo__apply"]
+    assert "+value = new(1)" in patch_of(result).read_text()
+    assert (folder / "src/m1.py").read_text() == "value = new(1)\n"
+
+
+async def test_an_image_among_the_files_to_edit_is_a_gap_that_names_the_remedy(home):
+    folder = repository(home, {"src/m1.py": "old\n", "src/logo.png": b"\x89PNG\r\n\x1a\n"})
+    async with inside(migrating()) as host:
+        result, _ = await approve_all(
+            host, await host.solve(goal="Go", repository=str(folder), subtasks=each_file("src"))
+        )
+    assert first_turns(host.calls) == ["Change src/m1.py"]
+    assert "Narrow the glob" in result["gaps"][0]["reason"]

@@ -23,7 +23,8 @@ def lend(original: Path, copy: Path, names: Iterable[str]) -> None:
         source = original / name
         target = copy / name
         is_in_the_way = os.path.lexists(target) or target.parent.resolve() != target.parent
-        if source.name in _MADE_AGAIN or source.suffix == ".pyc" or is_in_the_way:
+        is_made_again = source.name in _MADE_AGAIN and not os.path.lexists(source / ".git")  # Or it is a submodule.
+        if is_made_again or source.suffix == ".pyc" or is_in_the_way:
             continue
         with suppress(FileNotFoundError, NotADirectoryError, FileExistsError):  # It is gone, or replaced.
             target.parent.mkdir(parents=True, exist_ok=True)

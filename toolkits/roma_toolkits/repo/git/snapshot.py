@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import stat
 from collections import Counter
@@ -12,6 +13,7 @@ from pathlib import Path
 from roma_engine import RomaError
 from roma_engine.values.patches import Snapshot
 from roma_toolkits.repo.git.command import GitError, list_users_files
+from roma_toolkits.repo.git.names import parents
 from roma_toolkits.repo.git.objects import EXECUTABLE, FILE, LINK, Objects
 
 MAX_FILES = 500_000
@@ -20,6 +22,7 @@ MAX_FILE_BYTES = 100_000_000  # A larger file is treated as if it were ignored.
 LEFT_OUT = "left-out.json"
 """In the store: the ignored files and folders, the submodules and the very large files."""
 
+_LITTER = re.compile(r"(__pycache__/|\.pyc|\.DS_Store)$")
 _GROUPS_SHOWN = 25
 _KINDS_SHOWN = 8
 
@@ -49,7 +52,7 @@ def take_snapshot(folder: Path, store: Path, *, check: str | None, home: Path, w
         commit = objects.commit_contents(_contents(folder, modes))
     except GitError as error:
         raise RomaError(str(error)) from None
-    left_out = _outermost(name.rstrip("/") for name in (*ignored, *others))
+    left_out = _outermost(name.rstrip("/") for name in (*_without_leftovers(ignored), *others))
     (store / LEFT_OUT).write_text(json.dumps(left_out))
     summary = _summary(list(modes), check)
     return Snapshot(folder=str(folder), prefix=_prefix(folder), commit=commit, check=check, summary=summary)
@@ -133,6 +136,18 @@ def read_entry(path: str, mode: str) -> bytes:
 
 def _unreadable(name: str, error: OSError) -> RomaError:
     return RomaError(f"Cannot read {name!r} in the repository: {error.strerror}. Mend that, or have git ignore it.")
+
+
+def _without_leftovers(ignored: list[str]) -> list[str]:
+    """Git also lists a folder that it does not ignore, if that holds only what it does.
+
+    One that holds only litter, as another branch leaves it, must stay open for new files.
+    """
+    litter = {name for name in ignored if _LITTER.search(name)}
+    with_litter = {f"{folder}/" for name in litter for folder in parents(name.rstrip("/"))}
+    with_more = {f"{folder}/" for name in {*ignored} - litter - with_litter for folder in parents(name.rstrip("/"))}
+    leftovers = with_litter - with_more - litter
+    return [name for name in ignored if name not in leftovers]
 
 
 def _outermost(names: Iterable[str]) -> list[str]:
