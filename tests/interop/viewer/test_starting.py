@@ -1,7 +1,9 @@
 """The form for a new run."""
 
+import io
 import json
 import re
+import wave
 
 from playwright.async_api import expect
 
@@ -9,6 +11,7 @@ from tests.interop.viewer.browsing import button, expect_accessible, expect_erro
 from tests.items import reading, write_contracts
 from tests.repositories import write
 from tests.served import served
+from tests.toolkits.pdf import pdf
 
 
 async def choose(page, label, paths):
@@ -149,3 +152,38 @@ async def test_a_follow_up_takes_every_option_and_each_mistake_is_shown_at_its_f
     assert (spec.limits.max_cost_usd, spec.limits.max_depth, spec.output_schema) == (0.5, 2, schema)
     assert [subtask.id for subtask in spec.subtasks] == ["a"]
     assert spec.earlier[0].result.text == first["answer"]
+
+
+async def test_what_is_dropped_is_sent_and_can_be_read_and_heard_in_the_run(page, tmp_path, installed):
+    recording = io.BytesIO()
+    with wave.open(recording, "wb") as sound:
+        sound.setparams((1, 1, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(8000))
+    loose = {f"loose/{number}.txt": "text" for number in range(120)}
+    write(tmp_path, {**loose, "deep/er/long.pdf": pdf(*"ABCDE"), "deep/talk.wav": recording.getvalue()})
+    async with served(lambda call: None) as host:
+        await page.goto(host.url)
+        await button(page, "New run").click()
+        await page.get_by_label("Goal").fill("job")
+        await expect(page.get_by_text("Up to 200 MB")).to_be_visible()
+        box = await page.locator(".drop").bounding_box()
+        dragged = {"items": [], "files": [str(tmp_path / name) for name in (*loose, "deep")], "dragOperationsMask": 1}
+        session = await page.context.new_cdp_session(page)
+        for step in ("dragEnter", "dragOver", "drop"):
+            event = {"type": step, "x": box["x"] + 5, "y": box["y"] + 5, "data": dragged}
+            await session.send("Input.dispatchDragEvent", event)
+        await expect(page.locator(".uploads li span")).to_have_text(["120 files", "deep"])
+        await button(page, "Start").click()
+
+        await page.get_by_role("tab", name="Inputs").click()
+        await expect(page.get_by_role("heading", name="122 files")).to_be_visible()
+        await expect(button(page, "0.txt")).to_be_visible()
+        await page.get_by_label("Find a file").fill("deep/")
+        await button(page, "deep/talk.wav").click()
+        await expect(page.locator("audio")).to_have_js_property("duration", 1)
+        await expect_accessible(page, installed)
+        await page.keyboard.press("Escape")
+        await button(page, "deep/er/long.pdf").click()
+        await button(page, "Show more pages").click()
+        await expect(page.locator("dialog pre")).to_have_text(list("ABCDE"))
+        await expect(button(page, "Show more pages")).to_be_hidden()
