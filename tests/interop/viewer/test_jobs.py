@@ -1,5 +1,6 @@
 """A job's rows, sample, patch and files, in the page."""
 
+import json
 import re
 
 import anyio
@@ -105,6 +106,36 @@ async def test_a_patch_is_read_with_its_check_before_it_is_applied_and_afterward
         await expect(page.locator(".diff-line.removed")).to_have_text(["2-two", "1--- x"])
         await expect_accessible(page, installed)
         assert (folder / "größe.txt").exists()
+
+
+async def test_failed_checks_show_their_output_in_a_run_that_the_form_started(page, home, installed):
+    folder = repository(home, {"a.py": "one\n"}, "[limits]\nmax_repairs = 0")
+    async with served(lambda asked: None) as host:
+        await page.goto(host.url)
+        await button(page, "New run").click()
+        await page.get_by_label("Goal").fill("job")
+        for summary in ("Change a repository", "More options"):
+            await page.get_by_text(summary).click()
+        await page.get_by_label("A git folder").fill(str(folder))
+        await page.get_by_label("The command").fill("grep -q one a.py || { echo a.py lacks it; exit 3; }")
+        subtasks = [call("edit", "edit", path="a.py", old="one", new="two")]
+        await page.get_by_label("Your own subtasks").fill(json.dumps(subtasks))
+        await button(page, "Start").click()
+        await button(page, "Approve").click()
+        await page.get_by_role("tab", name="Changes").click()
+        failed = page.locator(".check[open]")
+        await expect(failed).to_contain_text(re.compile(r"failed with the changes.*\na.py lacks it\n.*status 3", re.S))
+        await expect_accessible(page, installed)
+
+
+async def test_items_over_the_budget_are_asked_for_with_their_forecast(page, home, installed):
+    write_contracts(home, 30)
+    async with served(reading(), traits=Traits(input_price=1e-3, output_price=1e-3)) as host:
+        await show(page, host, await host.solve(goal="job", files=["contracts"], subtasks=[listing("."), each()]))
+        card = page.get_by_role("region", name="Start on these items?")
+        await expect(card).to_contain_text(re.compile(r"Projected cost\$\d+\.\d\dItems30"))
+        await expect(card.locator("footer button")).to_have_text(["Reject", "Approve"])
+        await expect_accessible(page, installed)
 
 
 async def test_charts_and_documents_are_seen_and_nothing_in_them_runs_or_fetches(page, installed):

@@ -65,8 +65,8 @@ export function openStart(showRun, earlier = null) {
     limits = offered.limits;
     max_cost_usd.control.placeholder = `Up to ${money(limits.max_cost_usd)}`;
     max_depth.control.placeholder = `Up to ${limits.max_depth}`;
-    const roots = offered.roots.length ? `In ${offered.roots.join(", ")}` : "None can be read until roma.toml has roots.";
-    files.element.append(h("small.roots", {}, roots));
+    const roots = offered.roots.join(", ");
+    files.element.append(h("small.roots", {}, roots ? `In ${roots}` : "None can be read until roma.toml has roots."));
     recipe.offer(offered);
     fill(advice, !inHost && modelAdvice(offered));
   }

@@ -10,12 +10,14 @@ import { diffView } from "./diff.js";
 import { dataGrid } from "./grid.js";
 
 const PICTURES_IN_ANSWER = 12;
+const SIZE_UNITS = { GB: 1e9, MB: 1e6, kB: 1e3 };
 const PICTURE_NAME = /\.(png|jpe?g|gif|webp|svg)$/i;
 
 export function fileSize(bytes) {
-  if (bytes < 1000) return counted(bytes, "byte");
-  const unit = bytes < 1e6 ? "kB" : bytes < 1e9 ? "MB" : "GB";
-  return `${Number((bytes / { kB: 1e3, MB: 1e6, GB: 1e9 }[unit]).toPrecision(3))} ${unit}`;
+  for (const [unit, size] of Object.entries(SIZE_UNITS)) {
+    if (bytes >= size) return `${Number((bytes / size).toPrecision(3))} ${unit}`;
+  }
+  return counted(bytes, "byte");
 }
 
 /** An element that holds `draw(reply)` once the server has replied, or else the error and `inPlace`. */
@@ -112,7 +114,8 @@ export function madeFiles({ run_id, status, artifacts }) {
     return h("figure", {}, picture, h("figcaption", {}, h("small", {}, shownText(name))));
   }
   if (!artifacts.length) return null;
-  const pictures = artifacts.filter(({ name }) => isFinal(status) && PICTURE_NAME.test(name)).slice(0, PICTURES_IN_ANSWER);
+  const isShown = ({ name }) => isFinal(status) && PICTURE_NAME.test(name);
+  const pictures = artifacts.filter(isShown).slice(0, PICTURES_IN_ANSWER);
   const buttons = artifacts.map((artifact) => fileButton(run_id, artifact));
   return section("Files", pictures.length > 0 && h(".gallery", {}, pictures.map(figure)), h(".chips", {}, buttons));
 }

@@ -15,7 +15,11 @@ const COMPARISONS = {
   ">": (order) => order > 0,
 };
 
-export const cellText = (value) => (typeof value === "string" ? value : value == null ? "" : JSON.stringify(value));
+export function cellText(value) {
+  if (value == null) return "";
+  return typeof value === "string" ? value : JSON.stringify(value);
+}
+
 const isNumeral = (text) => /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i.test(text);
 
 function compareCells(first, second) {
@@ -50,7 +54,9 @@ export function dataGrid({ label, drawCells, onOpen = () => {}, onShown = () => 
 
   const query = h("input", { type: "search", "aria-label": "Filter the rows", oninput: arrangeFromTop });
   query.placeholder = "Filter: some text, or > 100";
-  query.addEventListener("keydown", (event) => event.key === "Enter" && event.stopPropagation()); // It confirms no dialog.
+  query.addEventListener("keydown", (event) => {
+    if (event.key === "Enter") event.stopPropagation(); // In a dialog, it would press the main button.
+  });
   const scope = h("select", { "aria-label": "Column to filter", oninput: arrangeFromTop });
   const head = h(".grid-head", { role: "row", "aria-rowindex": 1 });
   const body = h(".grid-body", { role: "rowgroup" });

@@ -76,7 +76,8 @@ export function recipeForm(draft, onChoice) {
       const [, name, complaint] = message.match(/^The parameter (\w+) of the recipe [^:]+: (.*)/s) ?? [];
       const named = fields.find((each) => each.name === name);
       if (named) return new FieldError(named.control, capital(complaint.replace(/^it /, "this ")));
-      const quoted = fields.find(({ control }) => linesOf(control.value).some((line) => message.startsWith(`${line} `)));
+      const isQuoted = (line) => message.startsWith(`${line} `);
+      const quoted = fields.find(({ control }) => linesOf(control.value).some(isQuoted));
       return quoted && new FieldError(quoted.control, message);
     },
   };
