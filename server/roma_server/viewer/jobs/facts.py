@@ -8,6 +8,7 @@ from roma_engine.loop.repository.deliver import PATCH_FILE
 from roma_engine.storage.records import RunRecord
 from roma_engine.storage.store import Store
 from roma_engine.text.strings import shorten
+from roma_engine.values.patches import CheckOutcome
 from roma_engine.values.spec import ROOT
 from roma_server.config.settings import Settings, home
 from roma_server.contract.caller import Caller
@@ -62,5 +63,5 @@ async def inputs(store: Store, run: RunRecord) -> Json:
 async def changes(runs: Runs, caller: Caller, run: RunRecord) -> Json:
     """The patch, and each run of the check in order. The first was on the untouched tree."""
     steps = await runs.store.finished_steps(run.id, "check", inputs=True)
-    checks = [json.loads(step.inputs) | json.loads(step.output) for step in steps]
+    checks = [json.loads(step.inputs) | dict(CheckOutcome.model_validate_json(step.output)) for step in steps]
     return {**patch_preview(await runs.file(caller, run.id, PATCH_FILE)), "checks": checks}

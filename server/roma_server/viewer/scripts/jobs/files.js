@@ -23,10 +23,9 @@ export function fileSize(bytes) {
 /** An element that holds `draw(reply)` once the server has replied, or else the error and `inPlace`. */
 export function whenRead(reply, draw, inPlace) {
   const element = h(".read", {}, h("p.nothing", {}, "Reading…"));
-  reply.then(
-    (value) => steadily(() => fill(element, draw(value))),
-    (error) => fill(element, h("p.alert", { role: "alert" }, inPageWords(error.message)), inPlace),
-  );
+  reply
+    .then((value) => steadily(() => fill(element, draw(value))))
+    .catch((error) => fill(element, h("p.alert", { role: "alert" }, inPageWords(error.message)), inPlace));
   return element;
 }
 
