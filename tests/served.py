@@ -23,12 +23,12 @@ class ServerWithoutSignals(uvicorn.Server):
 @asynccontextmanager
 async def served(script=None, **options):
     """Yields the host of `inside`, with the server's `url` and an `http` client for it."""
+    listener = socket.create_server(("127.0.0.1", 0))
     try:
         async with inside(script, **options) as host, anyio.create_task_group() as tasks:
             app = await guarded(rest_app(host.runs), host.runs, settings.load(), "127.0.0.1")
             config = uvicorn.Config(app, log_level="warning", ws="none", lifespan="off", timeout_graceful_shutdown=0)
             server = ServerWithoutSignals(config)
-            listener = socket.create_server(("127.0.0.1", 0))
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             tasks.start_soon(server.serve, [listener])
             host.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -37,3 +37,5 @@ async def served(script=None, **options):
             server.should_exit = True
     except BaseExceptionGroup as group:
         raise first_cause(group) from None
+    finally:
+        listener.close()  # A failed test would otherwise fail the next one too, with a warning.
