@@ -55,7 +55,7 @@ def calls_without_timeout(content):
 def sum_up_findings(call):
     if call.role != "aggregator":
         return None
-    findings = [f"- {item}:{line}: {problem}" for item, _, line, _, problem in rows_in(call.text)]
+    findings = [f"- {item}:{line}: {problem}" for item, _, line, _, problem, _ in rows_in(call.text)]
     files = first_match(r"(\d+) items", call.text)
     return "\n".join([f"{files} files were read, with {len(findings)} findings.", *findings])
 
