@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -12,7 +12,7 @@ from roma_engine.text.json_replies import Unusable, read_json
 from roma_engine.text.strings import shorten
 from roma_engine.text.validation import check_schema
 from roma_engine.tools.toolbox import Toolbox
-from roma_engine.values.tasks import HUMAN, Combine, Finding, Plan, Subtask
+from roma_engine.values.tasks import HUMAN, Finding, Plan, Subtask
 
 MOST_FAULTS_NAMED = 10
 _SHAPE_A_RESULT = {"kind", "executors", "arguments", "output_schema", "votes"}
@@ -21,7 +21,7 @@ REPLY_SCHEMA = {
     "properties": {
         "atomic": {"type": "boolean"},
         "subtasks": {"type": "array", "items": Subtask.model_json_schema()},
-        "combine": {"type": "string", "enum": list(get_args(Combine))},
+        "combine": {"type": "string", "enum": ["synthesize", "concat", "last"]},  # Only a caller asks for count.
     },
 }
 

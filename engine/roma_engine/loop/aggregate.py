@@ -3,6 +3,7 @@
 from roma_engine.citations.bibliography import Bibliography
 from roma_engine.citations.joining import join
 from roma_engine.errors import Failure
+from roma_engine.loop import counts
 from roma_engine.loop.for_each import parts
 from roma_engine.loop.for_each.gather import gather
 from roma_engine.loop.node import Node
@@ -42,6 +43,8 @@ async def _combine(at: Place, node: Node, findings: list[Finding]) -> Result:
         sections = [finding for finding in findings if finding.kind == "write"] or findings
         if not _all_failed(sections):
             return join(sections, citing=node.run.spec.citations, headed=False)
+    if node.combine == "count" and (tables := counts.tables_among(findings)):
+        return counts.count(tables)
     last = findings[-1].result
     if node.combine == "last" and not last.failed:
         return last.model_copy(update={"gaps": [], "verified": None, "verified_by": None, "listed_by_code": False})

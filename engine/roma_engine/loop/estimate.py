@@ -81,7 +81,7 @@ def _own_calls(node: Node, plan: Plan) -> list[str]:
         calls.append(subtask.kind)
     if plan.subtasks and plan.combine == "synthesize" and not subtask.for_each:
         calls.append("aggregator")
-    if node.run.spec.verifies(node.task.depth):
+    if node.run.spec.verifies(node.task.depth) and plan.combine != "count":
         calls.append("verifier")
     return calls
 

@@ -147,8 +147,8 @@ class Node:
         self.retry = retry
         if retry.rule.counts_as_repair:
             self.repairs += 1
-        if self.combine == "last":
-            self.combine = "synthesize"  # Passing the last result on unchanged would ignore the objection.
+        if self.combine in ("last", "count"):
+            self.combine = "synthesize"  # Code would give the same answer again, and ignore the objection.
 
     def brief(self) -> Brief:
         """The node as a role sees it."""

@@ -150,7 +150,7 @@ async def _execute_items(at: Place, brief: Brief) -> Result:
     talk.prompt.wants_json = True
     talk.prompt.reply_schema = items.batch_schema(task)
     if task.output_schema is not None:
-        talk.add(Section("format", f"Each result must satisfy:\n{json.dumps(task.output_schema)}"))
+        talk.add(Section("format", f"Each result must satisfy:\n{_written(task.output_schema)}"))
     values = await talk.answer(partial(items.read_batch, task))
     result = talk.bibliography.result("", own=talk.host_sources, marked=False)
     result.data = values
@@ -264,7 +264,7 @@ async def _conclude(talk: Conversation, check: Callable[[str], None] | None = No
     schema = talk.at.task.output_schema
     if schema is not None:
         talk.prompt.reply_schema = schema
-        talk.add(Section("format", f"{instructions(talk.at.run, 'format')}\n{json.dumps(schema)}"))
+        talk.add(Section("format", f"{instructions(talk.at.run, 'format')}\n{_written(schema)}"))
 
     def read(text: str) -> Result:
         if check:
@@ -279,6 +279,11 @@ async def _conclude(talk: Conversation, check: Callable[[str], None] | None = No
     result: Result = await talk.answer(read)
     result.gaps = talk.gaps
     return result
+
+
+def _written(schema: dict[str, Any]) -> str:
+    """Labels and names in any script stand as they are. Escaped, they take more tokens and mean less to a model."""
+    return json.dumps(schema, ensure_ascii=False)
 
 
 def _read_flagged(name: str, wanted: str, text: str) -> Any:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from roma_engine.text.templates import as_text
 
 OWN_COLUMNS = ("item", "node_id", "status")
 LONGEST_CELL_SHOWN = 200
+NO_VALUE = "(no value)"
 _TYPES_BY_SCHEMA = {"boolean": "boolean", "integer": "integer", "number": "number", "array": "json", "object": "json"}
 _LIKE_A_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
 _PLAIN_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
@@ -70,6 +72,31 @@ class Table:
         for row in (list(self.columns), *self.rows):
             writer.writerow(map(_csv_cell, row))
         return written.getvalue()
+
+
+def tallies(schema: dict[str, Any], rows: Sequence[Any]) -> list[list[dict[str, Any]]]:
+    """For each column with an enum or a boolean, a row for each value with its count, the commonest first."""
+    if not rows:
+        return []
+    row_schema = _row_schema(schema)
+    fields = row_schema.get("properties") or {"value": row_schema}
+    columns = list(rows[0])[len(OWN_COLUMNS) :]  # In the fields' order, but perhaps renamed.
+    found = []
+    for column, field in zip(columns, fields.values(), strict=False):
+        if allowed := _allowed_values(field):
+            counts = Counter({as_text(value): 0 for value in allowed if value is not None})
+            counts.update(NO_VALUE if row[column] is None else as_text(row[column]) for row in rows)
+            heading = _unused("rows", {column: "text"})
+            found.append([{column: value, heading: times} for value, times in counts.most_common()])
+    return found
+
+
+def _allowed_values(schema: Any) -> list[Any]:
+    if not isinstance(schema, dict):
+        return []
+    if "boolean" in _elements(schema.get("type")):
+        return [True, False]
+    return list(schema.get("enum", ()))
 
 
 def markdown(rows: Sequence[dict[str, Any]], longest_cell: int | None = LONGEST_CELL_SHOWN) -> str:

@@ -9,7 +9,7 @@ from roma_engine.errors import unknown
 from roma_engine.values.patches import Change, View
 
 Kind = Literal["think", "write", "search", "code"]
-Combine = Literal["synthesize", "concat", "last"]
+Combine = Literal["synthesize", "concat", "last", "count"]
 HUMAN = "human"
 SQL_TOOL = "data__query"
 READ_TOOL = "files__read"
@@ -110,6 +110,10 @@ class Subtask(Strict):
         if self.output_schema is not None and not self.for_each:
             return self.output_schema
         return {"type": "array"} if is_list else None
+
+    @property
+    def makes_table(self) -> bool:
+        return bool(self.for_each) and self.output_schema is not None
 
     @property
     def asks_person(self) -> bool:

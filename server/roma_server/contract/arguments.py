@@ -122,7 +122,7 @@ class Plan(Waiting):
     )
     subtasks: list[Subtask] = Field(default_factory=list, description="Your own plan, in place of the planner's.")
     combine: Combine | None = Field(
-        default=None, description="Your subtasks' answer: by a model (the default), joined, or the last one's."
+        default=None, description="Your subtasks' answer: by a model (default), joined, the last, or label counts."
     )
     sample: int | None = Field(
         default=None, ge=1, description="Each for_each does this many items, then asks, showing rows and a forecast."

@@ -70,6 +70,7 @@ async def test_classify_allows_only_its_labels_and_works_with_the_host_as_the_mo
         result = await host.play(await host.solve(recipe="classify", parameters=parameters), reading(label))
     assert result["status"] == "completed"
     assert [row["label"] for row in table_of(result, "labels")] == ["bug", "request", "bug"]
+    assert result["answer"].endswith("| bug | 2 |\n| request | 1 |")
 
 
 async def test_audit_gives_each_finding_its_file_and_line(home):

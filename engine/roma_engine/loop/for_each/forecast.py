@@ -164,7 +164,7 @@ def _closing_calls(node: Node) -> Forecast:
     calls = 0
     if spec.subtasks is None or spec.combine == "synthesize":
         calls += 1
-    if spec.verifies(0):
+    if spec.verifies(0) and spec.combine != "count":
         calls += 1
     return Forecast(calls, calls * CLOSING_INPUT_TOKENS, calls * CLOSING_OUTPUT_TOKENS)
 

@@ -1,6 +1,7 @@
 """Whether a round's result stands, by the citation check and the verifier. If it does not, why there is another."""
 
 from roma_engine.errors import Failure
+from roma_engine.loop import counts
 from roma_engine.loop.for_each import completeness
 from roma_engine.loop.node import Judgement, Node, Reason, Retry
 from roma_engine.loop.repository.repair import CHECK_FAILED, check_and_repair
@@ -59,6 +60,8 @@ async def _find_objection(node: Node, result: Result, changes: str) -> str:
     result.gaps += [task.gap("citation", fault) for fault in faults]
     if not task.uses_model or not node.run.spec.verifies(task.depth):
         return ""
+    if node.combine == "count" and counts.tables_among(node.findings.values()):
+        return ""  # A verifier sees no items, so it could only check what code has counted.
 
     brief = node.brief()
     brief.attempt = result

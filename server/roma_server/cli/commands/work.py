@@ -106,7 +106,7 @@ def solve(
     context: Annotated[str | None, typer.Option(help="Background for every agent, or @FILE.")] = None,
     file: Annotated[list[str] | None, typer.Option(help="An input file, folder or glob. Repeat for more.")] = None,
     subtasks: Subtasks = None,
-    combine: Annotated[str | None, typer.Option(help="For your subtasks: synthesize, concat or last.")] = None,
+    combine: Annotated[str | None, typer.Option(help="For your subtasks: synthesize, concat, last or count.")] = None,
     sample: Annotated[int | None, typer.Option(help="Do this many items of each list, then ask.")] = None,
     recipe: Annotated[str | None, typer.Option(help="A saved plan: its name, or its file.")] = None,
     parameter: Annotated[

@@ -320,3 +320,26 @@ async def test_a_table_that_is_called_like_a_keyword_is_named_in_quotes(home):
     last = [call.text for call in host.calls if call.role == "aggregator"][-1]
     assert 'The table "order"' in last
     assert 'Tables: "order".' in last
+
+
+async def test_count_answers_by_code_with_no_closing_calls(home):
+    folder = write_contracts(home, 4)
+    fields = {"vendor": {"type": "string"}, "status": {"enum": ["new", "старый", "void"]}, "big": {"type": "boolean"}}
+    schema = {"type": "object", "properties": fields, "required": ["status"]}
+
+    def read(content):
+        return "no object" if "V4" in content else {"status": "new" if "V1" in content else "старый", "big": False}
+
+    async with inside(reading(read)) as host:
+        job = {"goal": "Sort", "subtasks": [listing(folder), each(output_schema=schema)], "combine": "count"}
+        result = await host.solve(**job)
+        assert {call.role for call in host.calls} == {"executor"}
+        assert "старый" in host.calls[0].text
+        without_table = await host.solve(goal="Sort", subtasks=[{"id": "a", "goal": "A"}], combine="count")
+    assert (result["status"], result["verified"], result["data"]) == ("partial", None, None)
+    size, statuses, flags = result["answer"].split("\n\n")
+    assert "3 completed, 1 failed" in size
+    assert statuses.splitlines()[0] == "| status_2 | rows |"
+    assert statuses.splitlines()[2:] == ["| старый | 2 |", "| new | 1 |", "| (no value) | 1 |", "| void | 0 |"]
+    assert flags.splitlines()[2:] == ["| false | 3 |", "| (no value) | 1 |", "| true | 0 |"]
+    assert (without_table["answer"], without_table["verified"]) == ("result of Sort", True)
