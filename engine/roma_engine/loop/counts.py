@@ -3,11 +3,15 @@
 from collections.abc import Iterable
 
 from roma_engine.values.tables import markdown, tallies
-from roma_engine.values.tasks import Finding, Result
+from roma_engine.values.tasks import Finding, Result, Subtask
+
+
+def makes_table(subtask: Subtask) -> bool:
+    return bool(subtask.for_each) and subtask.output_schema is not None
 
 
 def tables_among(findings: Iterable[Finding]) -> list[Finding]:
-    return [found for found in findings if found.subtask and found.subtask.makes_table and not found.result.failed]
+    return [found for found in findings if found.subtask and makes_table(found.subtask) and not found.result.failed]
 
 
 def count(tables: Iterable[Finding]) -> Result:

@@ -112,10 +112,6 @@ class Subtask(Strict):
         return {"type": "array"} if is_list else None
 
     @property
-    def makes_table(self) -> bool:
-        return bool(self.for_each) and self.output_schema is not None
-
-    @property
     def asks_person(self) -> bool:
         return self.executors == [HUMAN]
 

@@ -1,1 +1,1 @@
-"""Measuring the engine on a file of questions. Every question and judgement is an ordinary run."""
+"""Measuring the engine on questions, or on labelled rows. Every piece of work is an ordinary run."""

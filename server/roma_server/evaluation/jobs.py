@@ -1,19 +1,21 @@
-"""The two kinds of work, solving and judging. Each is found again by its request id, so nothing else is stored."""
+"""The kinds of work: solving, and one call such as a judgement.
+
+Each is found again by its request id, so nothing else is stored.
+"""
 
 import json
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from importlib.resources import files
 from typing import Any
 
-from roma_engine import Subtask
+from roma_engine import Result, Subtask
 from roma_engine.models.protocol import Host
 from roma_engine.runtime.journal import dump
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.text.strings import scrub
-from roma_engine.values.spec import Spec
+from roma_engine.values.spec import ROOT, Spec
 from roma_engine.values.tasks import Override
 from roma_server.config import profiles
 from roma_server.config.settings import KINDS, ROLES, Settings
@@ -21,10 +23,10 @@ from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
 from roma_server.evaluation.budget import TOLERANCE
 from roma_server.evaluation.questions import Question
-from roma_server.service.create import create_run
+from roma_server.service.create import create_from_arguments, create_run, finished_step
 from roma_server.service.runs import Runs
 
-OPERATOR = Caller()
+OPERATOR = Caller(any_file=True)
 GRADES = ("correct", "incorrect", "not_attempted")
 JUDGE_PROFILE = "judge"
 JUDGED_CHARACTERS = 8000  # Of a longer reply, the judge reads the start and the end.
@@ -81,6 +83,10 @@ class Job:
             self.share = (await runs.store.spec(self.runs[-1].id)).limits.max_cost_usd
         return self
 
+    async def result(self, runs: Runs, node_id: str = ROOT) -> Result:
+        step = await runs.store.step(self.runs[-1].id, node_id, "result")
+        return Result.model_validate_json(step.output) if step and step.output else Result(failed=True)
+
     async def add_run(self, runs: Runs, share: float) -> None:
         if self.runs:
             again = arguments.Rerun(run_id=self.runs[-1].id, request_id=self.next_request, max_cost_usd=share)
@@ -92,89 +98,121 @@ class Job:
 
 
 class Solver:
-    def __init__(self, runs: Runs, settings: Settings, profile: str | None, trial: str) -> None:
+    """Starts runs under one profile. `prompts` replace that profile's, and the `baseline` never splits a question."""
+
+    def __init__(
+        self,
+        runs: Runs,
+        settings: Settings,
+        profile: str | None,
+        trial: str,
+        *,
+        baseline: bool = False,
+        prompts: Mapping[str, str] | None = None,
+    ) -> None:
         self._runs = runs
-        self._profile = profile
+        self._settings = settings
+        self._baseline = baseline
         shape = profiles.apply(settings, profile)
+        self.profile = profile
         self.limits = shape.limits
+        self.prompts = {**profiles.prompts(settings, profile), **(prompts or {})}
         models = runs.wiring.models(shape)
         self.models = {name: models[name].name for name in (*ROLES, *KINDS) if name != "executor"}
         # The fingerprint covers all that bears on the answers.
         # Keys, addresses, prices and pace may change without losing any work.
         tuning = {name: [table.command, table.temperature] for name, table in shape.models.items()}
-        self._fingerprint = _digest(
+        self.fingerprint = digest(
             trial,
             profile,
             self.models,
             {name: values for name, values in tuning.items() if values != [None, None]},
             shape.model_dump(exclude={"models": True, "limits": {"max_cost_usd", "max_concurrency"}}),
-            profiles.prompts(settings, profile),
+            self.prompts,
             sorted(runs.wiring.toolkits(settings, shape.toolkits)),
             settings.roots,
         )
 
-    def job(self, question: str, repeat: int, *, baseline: bool) -> Job:
+    def job(self, question: str, repeat: int) -> Job:
         """It takes the question's text alone, so a gold answer has no way in."""
+        given = arguments.Solve(
+            goal=question,
+            context=prompt("final_answer"),
+            profile=self.profile,
+            max_depth=0 if self._baseline else None,
+        )
+        return self.job_of(given, digest(self.fingerprint, question, repeat, self._baseline))
+
+    def job_of(self, given: arguments.Plan, key: str, finished: Sequence[Step] = (), **changes: Any) -> Job:
+        """A run that starts with the `finished` steps. `changes` are to its Spec."""
 
         async def start(request_id: str, share: float) -> str:
-            given = arguments.Solve(
-                goal=question,
-                context=_prompt("final_answer"),
-                profile=self._profile,
-                max_depth=0 if baseline else None,
-                max_cost_usd=share,
-                request_id=request_id,
-            )
-            return await self._runs.solve(OPERATOR, given)
+            values = given.model_dump(exclude_unset=True) | {"max_cost_usd": share, "request_id": request_id}
+            own = arguments.Solve.model_validate(scrub(values, self._settings.secrets()))
+            fields = {"prompts": self.prompts, **changes}
+            return await create_from_arguments(self._runs.wiring, self._settings, OPERATOR, own, None, finished, fields)
 
-        return Job(_digest(self._fingerprint, question, repeat, baseline), self.limits.max_cost_usd, start)
+        return Job(key, self.limits.max_cost_usd, start)
 
 
-class Judge:
-    """A judgement is a run whose one subtask already has its result, the reply.
+class OneCall:
+    """Asks a model about a text, by a run whose one subtask already has that text as its result.
 
     Only the aggregator is left to act, which is one model call that is offered no tools.
     """
 
-    def __init__(self, runs: Runs, settings: Settings) -> None:
+    def __init__(self, runs: Runs, settings: Settings, profile: str | None, instructions: str) -> None:
         self._runs = runs
         self._settings = settings
-        self._profile = JUDGE_PROFILE if JUDGE_PROFILE in settings.profiles else None
-        shape = profiles.apply(settings, self._profile)
+        self._profile = profile
+        self._instructions = instructions
+        shape = profiles.apply(settings, profile)
         model = runs.wiring.models(shape)["aggregator"]
         self.name = model.name
         self.is_host = isinstance(model, Host)
         self._limits = shape.limits
 
+    def ask(self, key: str, goal: str, subject: Subtask, text: str, schema: dict[str, Any]) -> Job:
+        async def start(request_id: str, share: float) -> str:
+            changes = {"max_depth": 1, "max_nodes": 2, "max_repairs": 0, "max_cost_usd": share}
+            secrets = self._settings.secrets()
+            spec = Spec(
+                goal=scrub(goal, secrets),
+                subtasks=[subject],
+                output_schema=schema,
+                verify="off",
+                limits=self._limits.model_copy(update=changes),
+                profile=self._profile,
+                prompts={"aggregator": self._instructions},
+            )
+            given = finished_step("0.1", "override", dump(Override(result=scrub(text, secrets))))
+            return await create_run(self._runs.wiring, self._settings, OPERATOR, spec, [given], request_id=request_id)
+
+        return Job(key, self._limits.max_cost_usd, start)
+
+
+class Judge(OneCall):
+    def __init__(self, runs: Runs, settings: Settings) -> None:
+        profile = JUDGE_PROFILE if JUDGE_PROFILE in settings.profiles else None
+        super().__init__(runs, settings, profile, prompt("judge"))
+
     def job(self, question: Question, run_id: str, reply: str) -> Job:
         gold, *aliases = question.answers
         goal = f"Grade the reply.\nQuestion: {question.text}\nGold answer: {gold}"
         goal += "".join(f"\nAlias: {alias}" for alias in aliases)
-        if len(reply) > JUDGED_CHARACTERS:
-            half = JUDGED_CHARACTERS // 2
-            reply = f"{reply[:half]}\n[…]\n{reply[-half:]}"
-
-        async def start(request_id: str, share: float) -> str:
-            changes = {"max_depth": 1, "max_nodes": 2, "max_repairs": 0, "max_cost_usd": share}
-            spec = Spec(
-                goal=scrub(goal, self._settings.secrets()),
-                subtasks=[Subtask(id="reply", goal=f"The answer of run {run_id}", atomic=True)],
-                output_schema={"type": "object", "properties": {"grade": {"enum": GRADES}}, "required": ["grade"]},
-                verify="off",
-                limits=self._limits.model_copy(update=changes),
-                profile=self._profile,
-                prompts={"aggregator": _prompt("judge")},
-            )
-            given = Step("0.1", "override", "override", "done", started=time.time(), ended=time.time())
-            given.output = dump(Override(result=reply))
-            return await create_run(self._runs.wiring, self._settings, OPERATOR, spec, [given], request_id=request_id)
-
-        return Job(_digest(self.name, run_id, goal), self._limits.max_cost_usd, start)
+        subject = Subtask(id="reply", goal=f"The answer of run {run_id}", atomic=True)
+        schema = {"type": "object", "properties": {"grade": {"enum": GRADES}}, "required": ["grade"]}
+        return self.ask(digest(self.name, run_id, goal), goal, subject, both_ends(reply, JUDGED_CHARACTERS), schema)
 
 
-def _prompt(name: str) -> str:
+def both_ends(text: str, length: int) -> str:
+    half = length // 2
+    return text if len(text) <= length else f"{text[:half]}\n[…]\n{text[-half:]}"
+
+
+def prompt(name: str) -> str:
     return (files("roma_server.evaluation") / "prompts" / f"{name}.md").read_text(encoding="utf-8").strip()
 
 
-def _digest(*parts: Any) -> str:
+def digest(*parts: Any) -> str:
     return sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]

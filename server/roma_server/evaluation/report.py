@@ -12,8 +12,9 @@ from typing import Any
 from roma_engine import RomaError, Usage
 from roma_engine.text.strings import shorten
 from roma_server.evaluation import scoring
+from roma_server.evaluation.arms import Evaluation, Row
 from roma_server.evaluation.jobs import GRADES, Job
-from roma_server.evaluation.scheduler import Evaluation, Row
+from roma_server.evaluation.scheduler import Scheduler
 from roma_server.service.state import usage_of
 from roma_server.terminal import describe_approval, dollars, one_line
 
@@ -31,51 +32,57 @@ def report(evaluation: Evaluation) -> Record:
     arms: dict[str, list[Record]] = {}
     for row in rows:
         arms.setdefault(row["arm"], []).append(row)
-    usage = _usage(evaluation.jobs())
-    warnings = [UNPRICED] if usage["cost_usd"] is None else []
+    found = outcome(evaluation.scheduler, is_whole=all(row["grade"] for row in rows))
     if failed := sum(row["status"] == "failed" for row in rows):
-        warnings.append(f"Failed runs ({failed}) count as not attempted. --retry tries them again.")
-    status = _status(evaluation, rows)
-    return {
-        "status": status,
-        "next": _next(evaluation, status),
-        "error": evaluation.fault,
-        "models": evaluation.solver.models,
+        found["warnings"].append(f"Failed runs ({failed}) count as not attempted. --retry tries them again.")
+    return found | {
+        "models": evaluation.solvers["roma"].models,
         "judge": judge.name if judge else None,
-        "arms": {arm: _figures(own) for arm, own in arms.items()},
-        "difference": _difference(*arms.values()) if len(arms) == 2 else None,
-        "usage": {name: amount for name, amount in usage.items() if name != "seconds"},
-        "max_cost_usd": evaluation.budget,
-        "warnings": warnings,
-        "pending": [{key: state[key] for key in ("run_id", "requests", "approvals")} for state in evaluation.pending],
+        "arms": {arm: _figures(own) | {"models": evaluation.solvers[arm].models} for arm, own in arms.items()},
+        "difference": _difference(arms) if len(arms) == 2 else None,
         "rows": rows,
     }
 
 
-def _status(evaluation: Evaluation, rows: Sequence[Record]) -> str:
-    if evaluation.fault:
+def outcome(scheduler: Scheduler, *, is_whole: bool) -> Record:
+    """What every report says: how far the work got, what it cost, and what to do next."""
+    usage = usage_in(scheduler.jobs())
+    status = _status(scheduler, is_whole)
+    return {
+        "status": status,
+        "next": _next(scheduler, status),
+        "error": scheduler.fault,
+        "usage": {name: amount for name, amount in usage.items() if name != "seconds"},
+        "max_cost_usd": scheduler.budget,
+        "warnings": [UNPRICED] if usage["cost_usd"] is None else [],
+        "pending": [{key: state[key] for key in ("run_id", "requests", "approvals")} for state in scheduler.pending],
+    }
+
+
+def _status(scheduler: Scheduler, is_whole: bool) -> str:
+    if scheduler.fault:
         return "interrupted"
-    if evaluation.pending:
+    if scheduler.pending:
         return "needs_input"
-    return "completed" if all(row["grade"] for row in rows) else "partial"
+    return "completed" if is_whole else "partial"
 
 
-def _next(evaluation: Evaluation, status: str) -> str | None:
-    if evaluation.fault:
-        return f"Stopped: {evaluation.fault['message']}\nOnce that is mended, run this command again to go on."
+def _next(scheduler: Scheduler, status: str) -> str | None:
+    if scheduler.fault:
+        return f"Stopped: {scheduler.fault['message']}\nOnce that is mended, run this command again to go on."
     if status == "needs_input":
         return (
             "Answer what is pending, with roma-mcp respond or approve, or have an MCP host call solve with each "
             "run_id. Then run this command again."
         )
-    if evaluation.out_of_budget:
-        held = sum(job.unspent for job in evaluation.jobs() if job.open)
+    if scheduler.out_of_budget:
+        held = sum(job.unspent for job in scheduler.jobs() if job.open)
         why = f", since unfinished runs were given ${held:.2f} to spend" if held else ""
-        return f"The budget of ${evaluation.budget:g} allows no more{why}. To go on, raise --max-cost-usd."
+        return f"The budget of ${scheduler.budget:g} allows no more{why}. To go on, raise --max-cost-usd."
     return "Some rows have no grade. To try them again, run this with --retry." if status == "partial" else None
 
 
-def _usage(jobs: Iterable[Job]) -> Record:
+def usage_in(jobs: Iterable[Job]) -> Record:
     runs = [run for job in jobs for run in job.runs]
     total = Usage()
     for run in runs:
@@ -92,16 +99,15 @@ def _row(row: Row, *, judged: bool) -> Record:
     scored = job.ended and status != "cancelled"
     answer = scoring.short_answer(row.reply)
     exact = scoring.exact_match(answer, golds)
-    grade = _grade(row, judged=judged, exact=exact)
     errors = [each.error_message for each in (judgement, run) if each and each.error_message]
-    usage = _usage([job])
+    usage = usage_in([job])
     return {
         "id": row.question.id,
         "arm": row.arm,
         "question": row.question.text,
         "true_answer": golds[0],
         "answer": answer or None,
-        "grade": grade if scored else None,
+        "grade": grade_of(row, judged=judged),
         "exact_match": exact if scored else None,
         "f1": round(scoring.f1(answer, golds), 4) if scored else None,
         "status": status,
@@ -118,11 +124,14 @@ def _job_status(job: Job) -> str:
     return job.runs[-1].status if job.ended else "unfinished"
 
 
-def _grade(row: Row, *, judged: bool, exact: bool) -> str | None:
+def grade_of(row: Row, *, judged: bool) -> str | None:
+    if not row.solving.ended or _job_status(row.solving) == "cancelled":
+        return None
     if not row.reply:
         return "not_attempted"
     if judged:
         return row.verdict
+    exact = scoring.exact_match(scoring.short_answer(row.reply), row.question.answers)
     return "correct" if exact else "incorrect"
 
 
@@ -137,10 +146,8 @@ def _figures(rows: Sequence[Record]) -> Record:
 
     return {
         "questions": len(rows),
-        "graded": len(graded),
+        **scoring.share([row["grade"] == "correct" for row in graded]),
         **{grade: grades[grade] for grade in GRADES},
-        "accuracy": round(grades["correct"] / len(graded), 6) if graded else None,
-        "interval": [round(end, 6) for end in scoring.wilson(grades["correct"], len(graded))] if graded else None,
         "exact_match": mean("exact_match"),
         "f1": mean("f1"),
         "mean_cost_usd": mean("cost_usd"),
@@ -149,49 +156,44 @@ def _figures(rows: Sequence[Record]) -> Record:
     }
 
 
-def _difference(roma: Sequence[Record], baseline: Sequence[Record]) -> Record | None:
-    pairs = Counter(
+def _difference(arms: dict[str, list[Record]]) -> Record | None:
+    pairs = [
         (one["grade"] == "correct", other["grade"] == "correct")
-        for one, other in zip(roma, baseline, strict=True)
+        for one, other in zip(*arms.values(), strict=True)
         if one["grade"] and other["grade"]
-    )
-    if not pairs:
-        return None
-    only_roma = pairs[True, False]
-    only_baseline = pairs[False, True]
-    ahead, low, high = scoring.paired_difference(pairs[True, True], only_roma, only_baseline, pairs[False, False])
-    return {
-        "pairs": pairs.total(),
-        "only_roma": only_roma,
-        "only_baseline": only_baseline,
-        "accuracy": round(ahead, 6),
-        "interval": [round(low, 6), round(high, 6)],
-    }
+    ]
+    return scoring.compare(pairs, *arms)
 
 
 def as_text(found: Record, *, with_rows: bool) -> str:
+    lines = [_row_line(row) for row in found["rows"] if row["run_id"] and with_rows]
+    return framed(found, lines, _summary(found))
+
+
+def framed(found: Record, row_lines: Sequence[str], summary: Sequence[str]) -> str:
+    """A report's own lines, with what waits before them, and the cost and the next step after."""
     paragraphs = []
     for state in found["pending"]:
         paragraphs += _pending_texts(state)
-    started = [row for row in found["rows"] if row["run_id"]]
-    if with_rows and started and not paragraphs:
-        paragraphs.append("\n".join([*map(_row_line, started), "To see a row's steps: roma-mcp trace RUN"]))
-    paragraphs.append(_summary(found))
+    if row_lines and not paragraphs:
+        paragraphs.append("\n".join([*row_lines, "To see a row's steps: roma-mcp trace RUN"]))
+    usage = found["usage"]
+    cost = f"In all: {usage['model_calls']} model calls, {dollars(usage['cost_usd'])}."
+    if found["max_cost_usd"] is not None:
+        cost += f" Budget: ${found['max_cost_usd']:g}."
+    paragraphs.append("\n".join([*summary, cost, *found["warnings"]]))
     if found["next"]:
         paragraphs.append(found["next"])
     return "\n\n".join(paragraphs)
 
 
-def _summary(found: Record) -> str:
-    models = ", ".join(dict.fromkeys(found["models"].values()))
+def _summary(found: Record) -> list[str]:
+    models = ", ".join(dict.fromkeys(name for arm in found["arms"].values() for name in arm["models"].values()))
     lines = [f"Models: {models}. Graded by {found['judge'] or 'exact match'}."]
     lines += [_arm_lines(arm, figures) for arm, figures in found["arms"].items()]
     if found["difference"]:
-        lines.append(_difference_lines(found["difference"]))
-    usage = found["usage"]
-    cost = dollars(usage["cost_usd"])
-    lines.append(f"In all: {usage['model_calls']} model calls, {cost}. Budget: ${found['max_cost_usd']:g}.")
-    return "\n".join(lines + found["warnings"])
+        lines.append(difference_lines("Difference", found["difference"], *found["arms"]))
+    return lines
 
 
 def _row_line(row: Record) -> str:
@@ -205,27 +207,31 @@ def _arm_lines(arm: str, own: Record) -> str:
     left = own["questions"] - own["graded"]
     if not own["graded"]:
         return f"{arm}: none of {left} graded yet."
-    low, high = own["interval"]
     return (
-        f"{arm}: accuracy {own['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}), "
-        f"{own['correct']} of {own['graded']}, {own['not_attempted']} not attempted."
+        f"{arm}: accuracy {share_text(own)}, {own['not_attempted']} not attempted."
         + (f" Left out: {left} not run or not graded." if left else "")
         + f"\n  Exact match {own['exact_match']:.1%}, F1 {own['f1']:.1%}. A question: "
         f"{dollars(own['mean_cost_usd'])}, {own['mean_model_calls']:.1f} calls, median {own['median_seconds']:.1f} s."
     )
 
 
-def _difference_lines(difference: Record) -> str:
+def difference_lines(heading: str, difference: Record, first: str, second: str) -> str:
     ahead, low, high = (100 * value for value in (difference["accuracy"], *difference["interval"]))
-    sure = low * high > 0 and scoring.is_beyond_chance(difference["only_roma"], difference["only_baseline"])
     finding = "That could be chance"
-    if sure:
-        finding = "Recursion did better" if ahead > 0 else "Recursion did worse"
+    if difference["beyond_chance"]:
+        subject = "Recursion" if second == "baseline" else first
+        finding = f"{subject} did better" if ahead > 0 else f"{subject} did worse"
+    other = "the baseline" if second == "baseline" else second
     return (
-        f"Difference: {ahead:+.1f} points (95% interval {low:+.1f} to {high:+.1f}) on {difference['pairs']} pairs.\n"
-        f"  Only roma was right on {difference['only_roma']}, only the baseline on {difference['only_baseline']}. "
+        f"{heading}: {ahead:+.1f} points (95% interval {low:+.1f} to {high:+.1f}) on {difference['pairs']} pairs.\n"
+        f"  Only {first} was right on {difference[f'only_{first}']}, only {other} on {difference[f'only_{second}']}. "
         f"{finding}."
     )
+
+
+def share_text(share: Record) -> str:
+    low, high = share["interval"]
+    return f"{share['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}), {share['correct']} of {share['graded']}"
 
 
 def _pending_texts(state: Record) -> list[str]:
@@ -257,4 +263,6 @@ def write_rows(path: Path, rows: Sequence[Record]) -> None:
 
 def _cell(value: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running text as a formula."""
+    if isinstance(value, dict | list):
+        value = json.dumps(value, ensure_ascii=False)
     return _FORMULA.sub("'", value) if isinstance(value, str) else value

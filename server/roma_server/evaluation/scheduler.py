@@ -1,107 +1,74 @@
-"""Working through the questions: several at once, within one budget, and from wherever the last call stopped."""
+"""Working through jobs: several at once, within one budget, and from wherever the last call stopped."""
 
 import math
-from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import anyio
 
-from roma_engine import Result
-from roma_engine.values.spec import ROOT
 from roma_server.contract import arguments
 from roma_server.evaluation.budget import TOLERANCE, SharedBudget
-from roma_server.evaluation.jobs import OPERATOR, Job, Judge, Solver
-from roma_server.evaluation.questions import Question
+from roma_server.evaluation.jobs import OPERATOR, Job
 from roma_server.service.runs import Runs, State
 
-ARMS = ("roma", "baseline")
 GROWTH = 4  # A run that outgrows its share asks for this many times as much.
+OVER_BUDGET = "/plan/budget"  # How the id of an approval ends, if it asks whether to begin items that may not all fit.
+
+Value = TypeVar("Value")
 
 
-@dataclass
-class Row:
-    """One question in one arm."""
-
-    question: Question
-    arm: str
-    solving: Job
-    reply: str = ""
-    judging: Job | None = None
-    verdict: str | None = None
-
-    @property
-    def jobs(self) -> list[Job]:
-        return [self.solving, self.judging] if self.judging else [self.solving]
-
-
-class Evaluation:
-    def __init__(
-        self, runs: Runs, solver: Solver, judge: Judge | None, *, budget: float, concurrency: int, retry: bool
-    ) -> None:
-        self.solver = solver
-        self.judge = judge
+class Scheduler:
+    def __init__(self, runs: Runs, *, budget: float, concurrency: int, retry: bool) -> None:
+        self.runs = runs
         self.budget = budget
-        self.rows: list[Row] = []
         self.pending: list[State] = []
         """The results of the runs that wait for a host or a person."""
         self.fault: dict[str, Any] | None = None
         """The error of the first run that was interrupted."""
         self.out_of_budget = False
-        self._runs = runs
+        self._jobs: dict[str, Job] = {}
         self._concurrency = concurrency
         self._retry = retry
         self._shares = SharedBudget(budget)
         self._active_jobs = 0
 
-    async def load(self, questions: Sequence[Question], *, baseline: bool) -> None:
-        """Find the work of earlier calls. What it has spent, or may still spend, comes out of the budget."""
-        arms = ARMS if baseline else ("roma",)
-        repeats: Counter[str] = Counter()  # A question that stands twice is solved twice.
-        for question in questions:
-            repeats[question.text] += 1
-            for arm in arms:
-                job = self.solver.job(question.text, repeats[question.text], baseline=arm == "baseline")
-                row = Row(question, arm, await job.load(self._runs))
-                await self._load_reply(row)
-                self.rows.append(row)
-        self._shares.free -= sum(job.committed for job in self.jobs())
+    async def admit(self, job: Job) -> Job:
+        """The job with the work of earlier calls. What it has spent, or may still spend, comes out of the budget."""
+        if job.key not in self._jobs:
+            self._jobs[job.key] = await job.load(self.runs)
+            self._shares.free -= job.committed
+        return self._jobs[job.key]
 
     def jobs(self) -> list[Job]:
-        return [job for row in self.rows for job in row.jobs]
+        return list(self._jobs.values())
 
-    async def run(self, done: Callable[[Row], None]) -> None:
-        # A host that judges reads gold answers, so it does that only when it has nothing left to solve.
-        judge_last = bool(self.judge and self.judge.is_host)
+    @property
+    def spent(self) -> float:
+        return sum(job.spent for job in self._jobs.values())
 
-        async def solve(row: Row) -> None:
-            if await self._finish(row.solving, failed=not row.reply, may_begin=not self.out_of_budget):
-                await self._load_reply(row)
-            if not judge_last:
-                await judge(row)
-            done(row)
+    @contextmanager
+    def keeping_back(self, dollars: float) -> Iterator[None]:
+        """The work inside cannot spend this much of the budget. If it runs out, the work after it still may begin."""
+        self._shares.free -= dollars
+        try:
+            yield
+        finally:
+            self._shares.free += dollars
+            self.out_of_budget = False
 
-        async def judge(row: Row) -> None:
-            if row.judging and await self._finish(row.judging, failed=not row.verdict):
-                row.verdict = await self._verdict(row.judging)
-
-        await self._for_each_row(solve)
-        if judge_last and all(row.solving.ended for row in self.rows):
-            await self._for_each_row(judge)
-
-    async def _for_each_row(self, action: Callable[[Row], Awaitable[None]]) -> None:
-        rows = iter(self.rows)
+    async def for_each(self, values: Iterable[Value], action: Callable[[Value], Awaitable[object]]) -> None:
+        left = iter(values)
 
         async def work() -> None:
-            for row in rows:
-                await action(row)
+            for value in left:
+                await action(value)
 
         async with anyio.create_task_group() as tasks:
             for _ in range(self._concurrency):
                 tasks.start_soon(work)
 
-    async def _finish(self, job: Job, *, failed: bool, may_begin: bool = True) -> bool:
+    async def finish(self, job: Job, *, failed: bool, may_begin: bool = True) -> bool:
         """Take a job as far as it can go. True if that ended it."""
         if not self._may_work_on(job, failed=failed, may_begin=may_begin):
             return False
@@ -150,33 +117,22 @@ class Evaluation:
         if job.starved and share <= job.unspent + TOLERANCE:  # No more than what has just proved too little.
             self.out_of_budget = True
         elif not stopped_meanwhile:
-            await job.add_run(self._runs, share)
+            await job.add_run(self.runs, share)
             return True
         self._shares.release(share)
         return False
 
     async def _wait(self, job: Job) -> None:
-        run_id = await self._runs.solve(OPERATOR, arguments.Solve(run_id=job.runs[-1].id))
-        state = await self._runs.wait(OPERATOR, run_id, math.inf)
-        job.runs[-1] = await self._runs.get(OPERATOR, run_id)
+        run_id = await self.runs.solve(OPERATOR, arguments.Solve(run_id=job.runs[-1].id))
+        state = await self.runs.wait(OPERATOR, run_id, math.inf)
+        while asked := [each["id"] for each in state["approvals"] if each["id"].endswith(OVER_BUDGET)]:
+            # The run knows only its share. If that proves too little, it is given more.
+            await self.runs.approve(OPERATOR, arguments.Approve(run_id=run_id, approval_ids=asked))
+            state = await self.runs.wait(OPERATOR, run_id, math.inf)
+        job.runs[-1] = await self.runs.get(OPERATOR, run_id)
         # A run that has not ended keeps its share, since any process may take it up.
         self._shares.release(0 if job.open else job.unspent)
         if job.open and state["status"] == "interrupted":
             self.fault = self.fault or state["error"]
         elif job.open:
             self.pending.append(state)
-
-    async def _load_reply(self, row: Row) -> None:
-        if row.solving.ended:
-            row.reply = (await self._result(row.solving)).text
-        if self.judge and row.reply:
-            row.judging = await self.judge.job(row.question, row.solving.runs[-1].id, row.reply).load(self._runs)
-            row.verdict = await self._verdict(row.judging)
-
-    async def _verdict(self, job: Job) -> str | None:
-        data = (await self._result(job)).data if job.ended else None
-        return str(data["grade"]) if isinstance(data, dict) else None
-
-    async def _result(self, job: Job) -> Result:
-        step = await self._runs.store.step(job.runs[-1].id, ROOT, "result")
-        return Result.model_validate_json(step.output) if step else Result()

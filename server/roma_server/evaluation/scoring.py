@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from statistics import NormalDist
+from typing import Any
 
 Z = NormalDist().inv_cdf(0.975)  # For a two-sided 95% interval.
 _FINAL_LINE = re.compile(r"final answer[*_ ]{0,4}[:：][*_\s]*(.+)", re.IGNORECASE)
@@ -53,6 +54,35 @@ def f1(answer: str, golds: Sequence[str]) -> float:
     given = Counter(_words(answer))
     wanted = (Counter(_words(gold)) for gold in golds)
     return max(2 * (given & gold).total() / (given.total() + gold.total()) for gold in wanted)
+
+
+def share(marks: Sequence[bool]) -> dict[str, Any]:
+    """How many are right, as a share with its interval."""
+    right = sum(marks)
+    return {
+        "graded": len(marks),
+        "correct": right,
+        "accuracy": round(right / len(marks), 6) if marks else None,
+        "interval": [round(end, 6) for end in wilson(right, len(marks))] if marks else None,
+    }
+
+
+def compare(marks: Sequence[tuple[bool, bool]], first: str, second: str) -> dict[str, Any] | None:
+    """How far the arm `first` is ahead of `second`, from whether each was right on the same items."""
+    if not marks:
+        return None
+    pairs = Counter(marks)
+    only_first = pairs[True, False]
+    only_second = pairs[False, True]
+    ahead, low, high = paired_difference(pairs[True, True], only_first, only_second, pairs[False, False])
+    return {
+        "pairs": len(marks),
+        f"only_{first}": only_first,
+        f"only_{second}": only_second,
+        "accuracy": round(ahead, 6),
+        "interval": [round(low, 6), round(high, 6)],
+        "beyond_chance": low * high > 0 and is_beyond_chance(only_first, only_second),
+    }
 
 
 def wilson(right: int, total: int) -> tuple[float, float]:

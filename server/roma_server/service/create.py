@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -31,11 +31,20 @@ LONGEST_CHAIN = 3
 
 
 async def create_from_arguments(
-    wiring: Wiring, settings: Settings, caller: Caller, given: arguments.Plan, earlier: RunRecord | None
+    wiring: Wiring,
+    settings: Settings,
+    caller: Caller,
+    given: arguments.Plan,
+    earlier: RunRecord | None,
+    finished: Sequence[Step] = (),
+    changes: Mapping[str, object] | None = None,
 ) -> str:
-    """Store the run that `solve` or `plan` asks for, and return its id. `earlier` is the run that it builds on."""
+    """Store the run that `solve` or `plan` asks for, and return its id. `earlier` is the run that it builds on.
+
+    An evaluation also gives the run `finished` steps, and makes `changes` to its Spec.
+    """
     input_files.check_roots(settings.roots, caller)
-    spec = _spec_of(settings, caller, given)
+    spec = _spec_of(settings, caller, given).model_copy(update=changes)
     services = wiring.services(settings, spec)
     if spec.subtasks:
         await check_plan(spec.subtasks, services, spec, most=spec.limits.max_nodes - 1)
@@ -53,7 +62,7 @@ async def create_from_arguments(
         spec.repository = await repositories.snapshot_for(given, settings, caller, workspace)
         if caller.project:
             await to_thread.run_sync(project.record_in_spec, spec, settings, caller)
-        steps = warning_steps(selection.warnings)
+        steps = [*warning_steps(selection.warnings), *finished]
         if inputs.files:
             await copies.record_in_spec(spec, selection, workspace, inherited)
             steps.append(inputs)

@@ -8,7 +8,7 @@ from roma_engine.runtime.run import Place
 from roma_engine.text.json_replies import unwrap_list
 from roma_engine.text.strings import shorten
 from roma_engine.text.templates import as_text, fill, fill_text, placeholders
-from roma_engine.values.tasks import LONGEST_GOAL, Finding, Item, Subtask, Task
+from roma_engine.values.tasks import LONGEST_GOAL, Finding, Item, Result, Subtask, Task
 
 LONGEST_ID_STEM = 180  # Leaves room for an item's number in a subtask's id.
 LONGEST_NAME = 200  # In goals and gaps. A table has the whole name.
@@ -26,13 +26,21 @@ async def listing(node: Node) -> list[Item]:
 
 
 async def _items_of(at: Place, listed: Finding) -> list[Item]:
-    if listed.result.items is not None:
-        return listed.result.items
-    values = unwrap_list(listed.result.data)
+    items = items_in(listed.result)
+    if items is not None:
+        return items
+    # A repair may name a subtask that was not asked for a list, so a model makes it one.
+    task = Task(id=at.task.id, subtask=Subtask(id=listed.key, goal=listed.goal), output_schema={"type": "array"})
+    return items_in(await conform(Place(at.run, task, at.path), listed.result)) or []
+
+
+def items_in(result: Result) -> list[Item] | None:
+    """None if the result is no list."""
+    if result.items is not None:
+        return result.items
+    values = unwrap_list(result.data)
     if not isinstance(values, list):
-        # A repair may name a subtask that was not asked for a list, so a model makes it one.
-        task = Task(id=at.task.id, subtask=Subtask(id=listed.key, goal=listed.goal), output_schema={"type": "array"})
-        values = (await conform(Place(at.run, task, at.path), listed.result)).data
+        return None
     return [Item(name=name_of(value), value=value) for value in values]
 
 

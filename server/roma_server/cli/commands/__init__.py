@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from roma_server.cli.commands import evaluate, export, keep, look, recipes, serve, setup, team, work
+from roma_server.cli.commands import evaluate, export, keep, look, recipes, serve, setup, team, tune, work
 
 app = typer.Typer(
     name="roma-mcp",
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for topic in (work, recipes, evaluate, look, setup, export, keep, team, serve):
+for topic in (work, recipes, evaluate, tune, look, setup, export, keep, team, serve):
     app.add_typer(topic.commands)
 
 
