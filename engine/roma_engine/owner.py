@@ -191,6 +191,8 @@ class _Lease:
         run = self._run
         if not self._is_held:
             return
+        with suppress(DiskFull):  # The next owner would buy again whatever is not stored when it claims the run.
+            await run.store.writer.save_unsaved(run.id)
         # A run that only waits goes on waiting. Its branches have been cancelled, but their questions stand.
         goes_on_waiting = self._only_waits and ending is self._terms.if_cancelled
         if goes_on_waiting and await run.store.mark_idle(run.record, run.clock.seconds, awaited=None, keep_lease=False):

@@ -27,11 +27,12 @@ from roma_engine.values.tasks import Usage
 IMAGE_TOKENS = 5000  # More than providers charge for one image.
 FRAMING_TOKENS = 16  # What a provider adds to each message.
 TOOLS_TOKENS = 600  # What a provider adds to explain tool use.
+FRESH_SECONDS = 0.1  # A request that has waited longer since it was written may lack a person's latest guidance.
 CLOSING_ROLES = ("aggregator", "verifier")  # They may spend the share of the budget that is held back.
 
 Draft = Callable[[Traits, Step], Awaitable[Request]]
 """Writes the request. It runs only when the call is about to be made, so a queued call holds no prompt. It runs
-again, with smaller traits, if the provider finds the prompt too long."""
+again, with smaller traits, if the provider finds the prompt too long, and if guidance comes while the call waits."""
 
 
 async def call_model(at: Place, role: str, model: Model | Host, draft: Draft) -> Reply:
@@ -102,6 +103,8 @@ class _Caller:
         self._surcharges = at.run.cached(_Surcharges)
         self._request: Request | None = None
         self._drafted_for: Traits | None = None
+        self._drafted_at = 0.0
+        self._steers_checked = 0
         self._halvings = 0
         self._spent_steps = 0
         self._in_vain: Usage | None = None
@@ -168,10 +171,12 @@ class _Caller:
         prompt = traits.prompt_characters >> self._halvings
         return replace(traits, prompt_characters=prompt, max_tokens=reply, most_tokens=reply)
 
-    async def _ask(self, model: Model, traits: Traits, is_repeat: bool) -> Reply:
+    async def _ask(self, model: Model, traits: Traits, is_repeat: bool) -> Reply | None:
+        """None if the request must be written again first."""
         run = self._run
         step = self._step
         if self._request is None or traits != self._drafted_for:
+            self._drafted_at = anyio.current_time()
             self._request = await self._draft(traits, step)
             self._drafted_for = traits
             step.inputs = dump({"messages": self._request.messages, "tools": self._request.tools})
@@ -183,6 +188,9 @@ class _Caller:
         async with run.budget.reserve(replace(claim, fee=claim.fee + surcharge), closing=self._closing) as reservation:
             request.max_tokens = reservation.granted.output_tokens
             await run.journal.begin(step)
+            if await self._lacks_guidance():
+                self._request = None
+                return None
             reply = await self._send(model, request, reservation, is_repeat=is_repeat)
             step.model = reply.model or model.name
             step.usage = reply.usage or estimate(len(step.inputs), reply.text)
@@ -191,6 +199,17 @@ class _Caller:
         if self._halvings:
             reply.notes.append("The provider found the prompt too long, so it was written again in less room.")
         return reply
+
+    async def _lacks_guidance(self) -> bool:
+        """Whether some came while the written request waited for the budget, or for the provider to come back."""
+        if anyio.current_time() - self._drafted_at < FRESH_SECONDS:
+            return False
+        steers = await self._run.store.steers(self._run.id)
+        if len(steers) == self._steers_checked:  # Some requests, such as a search, never take guidance.
+            return False
+        self._steers_checked = len(steers)
+        meant = [steer for steer in steers if steer.label(self._at.task.id, self._at.path)]
+        return any(steer.mark not in self._step.inputs for steer in meant)
 
     async def _send(self, model: Model, request: Request, reservation: Reservation, *, is_repeat: bool) -> Reply:
         """The provider may well finish, and bill, a request that we stop waiting for. That counts at its reserve."""
@@ -229,7 +248,7 @@ class _Caller:
             step.usage = usage
             return usage
 
-        await self._next_spent_place().step("spent", Usage, record)
+        await self._run.journal.step_within_call(self._next_spent_place().new_step("spent"), record)
 
     def _next_spent_place(self) -> Place:
         while True:

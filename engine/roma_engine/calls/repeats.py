@@ -15,6 +15,7 @@ from roma_engine.values.tasks import Approval
 
 LONGEST_KEPT_OUTCOME = 20_000  # Characters. Of a longer one, only the start of the text is kept for later attempts.
 LONGEST_SHOWN = 500
+_KEPT_FIELDS = {"text", "data", "sources", "is_error", "gaps"}
 _REPEAT = re.compile(r"repeat(\d*)")
 _HELD_BACK = (
     "This call was already made in an earlier attempt, and was NOT made again. If the task needs it a second time, "
@@ -83,14 +84,16 @@ class Repeats:
             if outcome := await self._ask(times, earlier):
                 return outcome
 
-    def note(self, outcome: Outcome) -> None:
-        """Call this right before the call's step is recorded."""
-        if outcome.is_error:
+    def note(self, outcome: Outcome, *, began_work: bool) -> None:
+        """Call this right before the call's step is recorded. A nested run may have written before it failed."""
+        if outcome.is_error and not began_work:
             self._writes.queue_outcome(self._write, None)
             return
-        written = outcome.model_dump_json(include={"text", "data", "sources"}, exclude_defaults=True)
+        written = outcome.model_dump_json(include=_KEPT_FIELDS, exclude_defaults=True)
         if len(written) > LONGEST_KEPT_OUTCOME:
-            written = Outcome(text=shorten(outcome.text, LONGEST_KEPT_OUTCOME)).model_dump_json(exclude_defaults=True)
+            start = shorten(outcome.text, LONGEST_KEPT_OUTCOME)
+            shorter = Outcome(text=start, is_error=outcome.is_error, gaps=outcome.gaps)
+            written = shorter.model_dump_json(exclude_defaults=True)
         self._writes.queue_outcome(self._write, written)
 
     async def earlier(self) -> list[Write]:

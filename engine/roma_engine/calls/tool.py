@@ -13,7 +13,16 @@ import anyio
 from roma_engine.calls.consent import Outcome, ask_to_repeat, doubtful_calls, refusal
 from roma_engine.calls.repeats import Repeats
 from roma_engine.calls.tool_context import RunAccess
-from roma_engine.errors import Failure, Interruption, OutcomeUnknown, StoreError, ToolError, first_cause, unknown
+from roma_engine.errors import (
+    DiskFull,
+    Failure,
+    Interruption,
+    OutcomeUnknown,
+    StoreError,
+    ToolError,
+    first_cause,
+    unknown,
+)
 from roma_engine.runtime.activity import Gate
 from roma_engine.runtime.budget import Amount
 from roma_engine.runtime.journal import dump
@@ -61,6 +70,7 @@ class _ToolCall:
         self._request = Approval(kind="tool", goal=at.task.goal, tool=name, arguments=self._arguments)
         self._repeats = Repeats(at, self._request)
         self._feedback = ""
+        self._saved_handle = False
         self._earlier_result: Outcome | None = None
 
     @property
@@ -103,7 +113,12 @@ class _ToolCall:
             return None
         if not (self._tool.needs_approval or repeats.were_asked()):
             self._earlier_result = await repeats.hold_back()
-        return None if self._earlier_result else await repeats.announce(must_ask=must_ask)
+        if self._earlier_result:
+            return None
+        try:
+            return await repeats.announce(must_ask=must_ask)
+        except DiskFull as error:  # Raising would cancel the calls in flight, which are paid for.
+            await self._run.journal.stop_for_room(error)
 
     async def _ask_consent(self) -> Outcome | None:
         decision = await (self._at / "consent").ask(self._request)
@@ -143,7 +158,7 @@ class _ToolCall:
             step.outcome = f"{UNKNOWN}{self._key}"
             self._run.cached(doubtful_calls).add(self._key)
         elif self._name in self._allowed and self._tool.effects == "outside":
-            self._repeats.note(outcome)
+            self._repeats.note(outcome, began_work=self._saved_handle)
         return outcome
 
     def _was_left_in_flight(self, at: Place) -> bool:
@@ -180,6 +195,7 @@ class _ToolCall:
                 context = _Context(at, step, others, self._sources, free_slot, await run.budget.used())
                 await run.journal.begin(step, durably=self._tool.effects == "outside")
                 result = await self._call_guarded(context)
+                self._saved_handle = context.handle is not None
         finally:
             free_slot()
         if len(result.text) > LARGE_RESULT_CHARACTERS:

@@ -38,7 +38,6 @@ class _Series(Generic[Output]):
     def __init__(self, at: Place, name: str, kind: type[Output]) -> None:
         self._at = at
         self._name = name
-        self._kind = kind
         self._length = 0
         while self._place(self._length + 1).is_done:
             self._length += 1
@@ -53,7 +52,8 @@ class _Series(Generic[Output]):
 
     async def add(self, action: Callable[[Step], Awaitable[Output]]) -> None:
         self._length += 1
-        self.latest = await self.last_place.step(self._name, self._kind, action)
+        step = self.last_place.new_step(self._name)
+        self.latest = await self._at.run.journal.step_within_call(step, action)
 
     def _place(self, number: int) -> Place:
         return self._at / (f"{self._name}{number}" if number > 1 else self._name)

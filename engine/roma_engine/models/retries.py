@@ -106,7 +106,7 @@ class Caller(Protocol):
     def outage_seconds(self) -> float: ...
 
     async def attempt(self, model: Model, *, is_repeat: bool) -> Reply | None:
-        """Make the request once. None if it was not sent after all, because the model's calls are paused."""
+        """Make the request once. None if it was not sent after all, as when the model's calls are paused."""
 
     async def probe(self, model: Remote) -> None:
         """Send PROBE."""

@@ -135,7 +135,8 @@ class Conversation:
     async def _add_news(self) -> None:
         prompt = self.prompt
         may_write = prompt.role == "planner" or any(tool.effects == "outside" for tool in prompt.tools.values())
-        if may_write and not prompt.turns:
+        was_told = any(section.tag == "already_done" for section in prompt.sections)  # A request may be written twice.
+        if may_write and not prompt.turns and not was_told:
             self.add(await news.already_done(self.at))
         self.add(*(section for section in await news.guidance(self.at) if section not in prompt.sections))
 

@@ -109,8 +109,19 @@ class Journal:
             self.halt(interruption)
             await self.stop_branch()
         except DiskFull as error:
-            await self._stop_for_room(error)
+            await self.stop_for_room(error)
         await self._finish(step, output.model_dump_json(exclude_defaults=True))
+        return output
+
+    async def step_within_call(self, step: Step, action: Callable[[Step], Awaitable[Output]]) -> Output:
+        """Record a fact about a call that is under way, such as what it has spent.
+
+        DiskFull is passed on to the call's own step. Stopping here would keep the call's slot and its part of the
+        budget, and the branches that wait for those would keep the run from ever coming to rest.
+        """
+        step.started = self.timeline.now()
+        output = await action(step)
+        await self._record(step, output.model_dump_json(exclude_defaults=True))
         return output
 
     async def begin(self, step: Step, *, durably: bool = False) -> None:
@@ -124,13 +135,16 @@ class Journal:
             self._store.writer.queue(self._run, copy(step))  # The step itself may end before this is committed.
 
     async def _finish(self, step: Step, output: str) -> None:
+        try:
+            await self._record(step, output)
+        except DiskFull as error:  # The writer keeps the step.
+            await self.stop_for_room(error)
+
+    async def _record(self, step: Step, output: str) -> None:
         step.state = "done"
         step.output = output
         step.ended = self.timeline.now()
-        try:
-            await self._commit(step)
-        except DiskFull as error:  # The writer keeps the step.
-            await self._stop_for_room(error)
+        await self._commit(step)
         self._observe(step)
 
     async def _commit(self, step: Step) -> None:
@@ -152,7 +166,7 @@ class Journal:
     def halt_for_room(self, problem: str) -> None:
         self.halt(Interruption("storage", problem))
 
-    async def _stop_for_room(self, error: DiskFull) -> NoReturn:
+    async def stop_for_room(self, error: DiskFull) -> NoReturn:
         self.halt_for_room(str(error))
         await self.stop_branch()
 
@@ -165,7 +179,10 @@ class Journal:
     async def stop_branch(self) -> NoReturn:
         """In a halted run, wait to be cancelled. Raising would cancel the calls that other branches have in flight."""
         self._activity.park()
-        await anyio.sleep_forever()
+        try:
+            await anyio.sleep_forever()
+        finally:
+            self._activity.wake()  # The call around this branch may go on, and stop in its turn.
         raise AssertionError("sleep_forever returned")
 
     # Steps whose output someone else supplies
@@ -192,7 +209,7 @@ class Journal:
             except Failure as failure:
                 await self._fail(step, failure)
             except DiskFull as error:
-                await self._stop_for_room(error)
+                await self.stop_for_room(error)
             await self._record_question(step)
         await self.wait_for_any([step.id], anyio.Event(), keeps_run=keeps_run)
         return replay(self.recorded[step.id], kind)
@@ -201,7 +218,7 @@ class Journal:
         try:
             await self._commit(step)
         except DiskFull as error:
-            await self._stop_for_room(error)
+            await self.stop_for_room(error)
         except BaseException:  # The commit goes ahead, even if this branch is cancelled.
             self.may_have_abandoned = True
             raise

@@ -4,6 +4,8 @@ The wall clock cannot: after a laptop's sleep every lease has lapsed, and after 
 process that wants a run watches its lease, and takes over only if nobody renews it while the watcher is awake.
 """
 
+import time
+
 import anyio
 
 from roma_engine.storage.records import Lease, RunRecord
@@ -24,6 +26,7 @@ class Contender:
         self._seen: Lease | None = None
         self._seen_since = 0.0
         self._last_look = 0.0
+        self._last_look_by_wall = 0.0
 
     async def claim(self) -> RunRecord | None:
         """Become the owner, if the run can advance and its lease is free or abandoned."""
@@ -34,9 +37,12 @@ class Contender:
 
     def _is_abandoned(self, lease: Lease) -> bool:
         now = anyio.current_time()
-        if lease != self._seen or now - self._last_look > LONGEST_BREAK_SECONDS:
+        now_by_wall = time.time()  # The event loop's clock may stand still during a sleep.
+        longest_break = max(now - self._last_look, now_by_wall - self._last_look_by_wall)
+        if lease != self._seen or longest_break > LONGEST_BREAK_SECONDS:
             self._seen = lease
             self._seen_since = now
         self._last_look = now
+        self._last_look_by_wall = now_by_wall
         patience = GRACE_SECONDS if lease.has_lapsed else LEASE_SECONDS
         return now - self._seen_since >= patience

@@ -261,6 +261,6 @@ def _open_and_write(path: Path, content: bytes) -> None:
 
 
 def _cannot_write(path: Path, error: OSError) -> StoreError:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return DiskFull(f"Cannot write {path}: {error.strerror}. Free some disk space, then try again.")
     return StoreError(f"Cannot write {path}: {error.strerror}. Check the disk's space and permissions, then try again.")

@@ -14,7 +14,7 @@ from roma_engine.storage.records import STEP_COLUMNS, USAGE, RunRecord, Step, pa
 from roma_engine.values.tasks import Usage
 
 COMMIT_TRIES = 3  # The steps are paid for, so a restart of the database must not lose them.
-SAVE_AGAIN_SECONDS = 1  # How often to try the steps for which the disk had no room.
+SAVE_AGAIN_SECONDS = 0.2  # For steps that had no room. Once there is some, another process may soon take the run over.
 ADD_USAGE = ", ".join(f"{name} = {name} + ?" for name in USAGE)
 
 _PUT_STEP = (
@@ -57,6 +57,8 @@ class StepWriter:
         self._has_work = anyio.Event()
         self._unsaved: dict[Author, dict[str, Step]] = {}
         """Finished steps for which the disk had no room. They are paid for, so they wait here until it has."""
+        self._unsaved_statements: list[tuple[str, Row]] = []
+        """Those that were to be committed with them."""
 
     @property
     def has_unsaved(self) -> bool:
@@ -66,7 +68,9 @@ class StepWriter:
         """Commit the steps that had no room, of one run or of all. Those of a replaced owner are dropped."""
         for author in [author for author in self._unsaved if run_id in (None, author.run_id)]:
             steps = dict(self._unsaved.get(author, {}))
-            await self._commit(_Batch({author: steps}), is_retry=True)
+            statements = list(self._unsaved_statements)
+            await self._commit(_Batch({author: steps}, statements), is_retry=True)
+            self._unsaved_statements = [later for later in self._unsaved_statements if later not in statements]
             if self._unsaved.get(author, {}).keys() == steps.keys():  # More may have come during the commit.
                 self._unsaved.pop(author, None)
 
@@ -107,6 +111,7 @@ class StepWriter:
             batch.committed.set()
 
     def _keep(self, batch: _Batch) -> None:
+        self._unsaved_statements += batch.statements
         for author, steps in batch.steps.items():
             finished = {step.id: step for step in steps.values() if step.state == "done"}
             if finished:

@@ -62,6 +62,14 @@ async def test_an_owner_that_slept_with_its_contender_keeps_the_run(store, look)
     assert [await look(1) for _ in range(4)] == [None] * 4
 
 
+async def test_a_sleep_that_only_the_wall_clock_shows_restarts_the_watch(store, look, set_clock):
+    await store.claim("r1")
+    assert [await look(1) for _ in range(3)] == [None] * 3
+    set_clock(HOUR)
+    store.database.now += f" + {HOUR}"
+    assert await look(1) is None
+
+
 @pytest.mark.parametrize(("moved", "looks"), [(-HOUR, 4), (HOUR, 8)], ids=["lapsed", "clock set back"])
 async def test_a_lease_that_nobody_renews_is_taken_over_whatever_the_clock_says(store, look, moved, looks):
     await store.claim("r1")

@@ -11,6 +11,7 @@ import anyio
 import pytest
 from typer.testing import CliRunner
 
+from roma_engine import Call, Reply, Tool, ToolContext, Toolkit, Usage
 from roma_engine.storage.databases import erase, sqlite
 from roma_server.cli.commands import keep
 from roma_server.contract.caller import Caller
@@ -72,6 +73,80 @@ async def test_the_reserve_stores_them_for_another_process(home, monkeypatch):
         async with inside(long_replies) as second:
             assert (await second.solve(run_id=stopped["run_id"]))["status"] == "completed"
     assert executed(first, second) == sorted(leaf["goal"] for leaf in LEAVES)
+
+
+def leave_no_room_in(host, monkeypatch, table):
+    database = host.runs.store.database
+
+    def refusing(execute):
+        async def refuse(sql, *parameters):
+            if sql.startswith(f"INSERT INTO {table}"):
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return await execute(sql, *parameters)
+
+        return refuse
+
+    for name in ("execute", "execute_many"):
+        monkeypatch.setattr(database, name, refusing(getattr(database, name)))
+
+
+def direct(name, tool):
+    return {"id": name, "goal": name, "executors": [tool], "arguments": {"name": name}}
+
+
+async def test_a_write_that_finds_no_room_cuts_off_no_other_call(home, monkeypatch):
+    async def send() -> str:
+        """Send a letter."""
+        return "sent"
+
+    async def script(call):
+        if call.task == "part 0" and not call.tool_outputs:
+            await in_flight.wait()
+            return Reply(calls=[Call(name="kit__send")])
+        if call.task == "part 1":
+            in_flight.set()
+            while not host.runs.store.database.space.shortage:  # noqa: ASYNC110
+                await anyio.sleep(0.01)
+            await anyio.wait_all_tasks_blocked()
+        return None
+
+    in_flight = anyio.Event()
+    async with inside(script, toolkits=[Toolkit("kit", "Tools.", [Tool.of(send, effects="outside")])]) as host:
+        with monkeypatch.context() as patches:
+            leave_no_room_in(host, patches, "writes")
+            stopped = await host.solve(goal="root", subtasks=LEAVES[:2])
+        assert (stopped["error"]["code"], stopped["usage"]["model_calls"]) == ("storage", 2)
+        assert (await host.solve(run_id=stopped["run_id"]))["status"] == "completed"
+    assert executed(host) == ["part 0", "part 0", "part 1"]
+
+
+async def test_a_nested_agent_whose_spending_finds_no_room_lets_the_run_stop(home, monkeypatch):
+    (home / "roma.toml").write_text('verify = "off"\ntoolkits = []\n[limits]\nmax_concurrency = 1')
+
+    async def delegate(name: str, context: ToolContext) -> str:
+        """Have a job done elsewhere. The other call waits for this one's slot."""
+        leave_no_room_in(host, monkeypatch, "steps")
+        await context.spend(Usage(model_calls=1))
+        return "done"
+
+    async with inside(lambda call: None, toolkits=[Toolkit("kit", "Tools.", [Tool.of(delegate)])]) as host:
+        stopped = await host.solve(goal="root", subtasks=[direct(name, "kit__delegate") for name in "ab"])
+    assert (stopped["status"], stopped["error"]["code"]) == ("interrupted", "storage")
+
+
+async def test_what_a_write_returned_is_kept_with_its_step(home, monkeypatch):
+    async def send(name: str) -> str:
+        """Send a letter."""
+        leave_no_room_in(host, patches, "steps")
+        return "receipt 17"
+
+    kit = Toolkit("kit", "Tools.", [Tool.of(send, effects="outside")])
+    async with inside(lambda call: None, toolkits=[kit]) as host:
+        with monkeypatch.context() as patches:
+            run_id = (await host.solve(goal="root", subtasks=[direct("a", "kit__send")]))["run_id"]
+        assert (await host.solve(run_id=run_id))["status"] == "completed"
+        [repeat] = (await host.rerun(run_id=run_id, node_id="0.1"))["approvals"]
+    assert "receipt 17" in repeat["note"]
 
 
 def as_the_first_release_made_it(path):

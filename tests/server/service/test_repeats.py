@@ -1,10 +1,15 @@
 """No write happens twice unasked: not on a re-route, a repair or a rerun, nor when two runs of a family want it."""
 
+import sqlite3
+from contextlib import closing
+
 import anyio
 import pytest
 
-from roma_engine import Call, Failure, Reply, Tool, Toolkit
+from roma_engine import Call, Failure, Reply, Tool, ToolContext, Toolkit
 from roma_engine.errors import ToolError
+from roma_engine.storage.databases.schema import MIGRATIONS
+from roma_engine.storage.databases.sqlite import open_sqlite
 from roma_server.contract.caller import Caller
 from tests.harness import inside
 from tests.provider import plan
@@ -137,3 +142,64 @@ async def test_what_is_meant_twice_or_had_no_effect_needs_no_consent(home):
         siblings = await host.solve(goal="root", subtasks=plan("a", "b")["subtasks"])
     assert siblings["status"] == "completed"
     assert len(bank.paid) == 5
+
+
+async def test_a_nested_run_that_failed_may_have_written_and_its_failure_stands(home):
+    started = []
+
+    async def delegate(context: ToolContext) -> str:
+        """Have a job done elsewhere."""
+        started.append(context.id)
+        await context.save_handle("job 1")
+        raise ToolError("The job stopped half way.")
+
+    subtasks = [{"id": "job", "goal": "job", "executors": ["kit__delegate"], "arguments": {}}]
+    kit = Toolkit("kit", "Tools.", [Tool.of(delegate, effects="outside")])
+    async with inside(lambda call: None, toolkits=[kit]) as host:
+        first = await host.solve(goal="root", subtasks=subtasks)
+        again = await host.rerun(run_id=first["run_id"], node_id="0.1")
+        assert is_repeat(again)
+        declined = await host.decide(again, decision="reject")
+    assert "half way" in declined["gaps"][0]["reason"]
+    assert len(started) == 1
+
+
+async def store_in_format_1(path):
+    """Put a database's runs into the tables of the first release, which kept no list of writes."""
+    today = path.rename(path.with_name("today.db"))
+    async with open_sqlite(path, MIGRATIONS[:1]):
+        pass
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute("ATTACH ? AS today", (str(today),))
+        for table in ("runs", "specs", "steps", "texts"):
+            columns = ", ".join(name for _, name, *_ in database.execute(f"PRAGMA main.table_info({table})"))
+            database.execute(f"INSERT INTO main.{table} SELECT {columns} FROM today.{table}")
+
+
+async def test_an_upgrade_lists_the_first_formats_calls_as_writes(home):
+    sent = []
+
+    async def send(text: str) -> str:
+        """Send a letter."""
+        sent.append(text)
+        return "on its way"
+
+    long_text = "Long arguments are stored apart from their step. " * 10
+    subtasks = [
+        {"id": "send", "goal": "send", "executors": ["post__send"], "arguments": {"text": long_text}},
+        {"id": "look", "goal": "look", "executors": ["files__list"], "arguments": {}},
+        *DIRECT,
+    ]
+    toolkits = [Toolkit("post", "Letters.", [Tool.of(send, effects="outside")]), Bank(refusals=1)]
+    async with inside(lambda call: None, toolkits=toolkits) as host:
+        first = await host.solve(goal="root", subtasks=subtasks)
+    assert [gap["node_id"] for gap in first["gaps"]] == ["0.3"]
+    await store_in_format_1(home / "roma.db")
+
+    async with inside(lambda call: None, toolkits=toolkits) as host:
+        listed = await host.runs.store.writes.nearest(first["run_id"], "0", 10)
+        again = await host.rerun(run_id=first["run_id"], node_id="0.1")
+    assert [write.node_id for write in listed] == ["0.1"]
+    assert is_repeat(again)
+    assert "on its way" in again["approvals"][0]["note"]
+    assert sent == [long_text]

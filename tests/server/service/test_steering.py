@@ -3,7 +3,14 @@
 import anyio
 import pytest
 
-from roma_engine import Call, Reply
+from roma_engine import Call, Reply, Traits
+from roma_engine.models.faults import Fault
+from roma_engine.models.health import Health
+from roma_engine.models.retries import Rates, Remote, Setback
+from roma_engine.models.throttle import Throttle
+from roma_server.app import open_runs
+from roma_server.contract import arguments
+from roma_server.contract.caller import Caller
 from tests.harness import Refused, cli, inside
 from tests.items import each, item_calls, listing, reading, write_contracts
 from tests.provider import plan
@@ -88,6 +95,31 @@ async def test_guidance_for_a_subtree_reaches_those_above_it_and_no_sibling(home
         host.calls.clear()
         await host.rerun(run_id=result["run_id"], node_id="0.2")
         assert told(host.calls) == [("executor", "second"), ("aggregator", "root"), ("verifier", "root")]
+
+
+async def test_a_request_that_is_sent_again_after_a_setback_has_it(home):
+    prompts = []
+
+    class FailsOnce(Remote):
+        async def traits(self):
+            return Traits()
+
+        def rates(self, request, prompt_tokens):
+            return Rates(0, 0)
+
+        async def send(self, request):
+            prompts.append(request.messages[1].content)
+            if len(prompts) > 1:
+                return Reply(text="done")
+            [run] = await runs.recent(Caller(), 1)
+            await runs.steer(Caller(), arguments.Steer(run_id=run.id, feedback=EUROS))
+            raise Setback(Fault("provider_error", "Overloaded."))
+
+    (home / "roma.toml").write_text('verify = "off"\ntoolkits = []')
+    async with open_runs(model=FailsOnce("model", Throttle(), Health("model"))) as runs:
+        run_id = await runs.solve(Caller(), arguments.Solve(goal="root", max_depth=0))
+        assert (await runs.wait(Caller(), run_id, 60))["status"] == "completed"
+    assert [prompt.count(EUROS) for prompt in prompts] == [0, 1]
 
 
 async def test_a_conversation_gets_it_at_its_end(home):
