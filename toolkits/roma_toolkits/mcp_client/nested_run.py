@@ -187,6 +187,8 @@ class InnerRun:
 
     async def _follow(self, state: _State) -> _State:
         """Poll the inner run until it ends, passing its questions up and their answers down."""
+        self._passed_up.clear()  # A rerun's questions have the same ids as those of the run before it.
+        self._refusals.clear()
         async with anyio.create_task_group() as tasks:
             while state.status in ("running", "needs_approval", "needs_input"):
                 # A run that was started elsewhere, and only joined here, is not bound by this call's share.
@@ -261,7 +263,7 @@ class InnerRun:
             text = "\n".join(block.text for block in reply.content if isinstance(block, types.TextContent))
             raise _Refused(f"{self._server!r} said: {text}")
         try:
-            return _State.model_validate(structured_content(reply))
+            return _State.model_validate(await structured_content(reply))
         except ValidationError:
             raise ToolError(f"{self._server!r} has the tools of roma-mcp, but {tool} gave no run's result.") from None
 

@@ -89,7 +89,7 @@ class Server(Toolkit):
             reply = await self._connection.request(
                 lambda client: client.call_tool(tool.name, arguments, meta=nested_run.meta(context)), context
             )
-        data = structured_content(reply)
+        data = await structured_content(reply)
         result = await convert(self.name, reply.content, context, data, reply.is_error)
         if tool.output_schema and not reply.is_error:
             result.text += self._misfit(data, tool.output_schema, len(result.text))

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import anyio
@@ -12,6 +13,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from roma_toolkits.mcp_client.session.frames import MalformedReply
 
 CANCEL_SECONDS = 1
+LARGE_CHARACTERS = 100_000  # Longer structured content is parsed in a thread, so that other runs go on.
 _DATA = "roma/data"
 """Structured content passes by the SDK as text, under this key of `_meta`. It refuses an array, or deep nesting."""
 
@@ -58,8 +60,14 @@ def mend(result: dict[str, Any]) -> dict[str, Any]:
     return mended
 
 
-def structured_content(result: types.CallToolResult) -> Any:
-    return json.loads((result.meta or {})[_DATA], parse_constant=lambda _: None)
+async def structured_content(result: types.CallToolResult) -> Any:
+    text = (result.meta or {})[_DATA]
+    # Without a hook in Python, the parser would keep the interpreter's lock from start to end.
+    parse = partial(json.loads, text, parse_constant=lambda _: None, object_hook=lambda value: value)
+    if len(text) < LARGE_CHARACTERS:
+        return parse()
+    with anyio.CancelScope(shield=True):  # The call has been made, so its result must not be lost.
+        return await anyio.to_thread.run_sync(parse)
 
 
 def _block(block: Any) -> dict[str, Any]:
