@@ -24,7 +24,7 @@ ALL = {
         *(waiting.wide, waiting.thousand, waiting.graphs, waiting.four_slots, waiting.rate_limit),
         waiting.outage,
         *(weight.engine, weight.ten_thousand, weight.start_up, weight.history, weight.soak),
-        *(reliability.crashes, reliability.verification),
+        *(reliability.chaos, reliability.verification),
         *(delegation.host_context, delegation.work_call),
         *(items.contracts, items.long_document, items.refresh, items.rows),
         citations.hostile_text,

@@ -1,23 +1,22 @@
-"""What survives crashes, and what verification buys."""
+"""What survives chaos, and what verification buys."""
 
 import json
 import random
 import re
 from collections import Counter
 
-from benchmarks.rig import fresh_home
 from roma_engine import FunctionModel, solve
-from tests.crashing import kill_at_random
+from tests.chaos import seeds
 from tests.provider import plan
 
 TRIALS = 400
 LEAF_ERRORS, CAUGHT = 0.05, 0.9
 
 
-async def crashes():
-    """200 SIGKILLs at random moments, among three servers on one database."""
-    with fresh_home() as home:
-        return await kill_at_random(home, kills=200, seed=1)
+async def chaos():
+    """500 seeds of kills, sleeps, outages, full disks, racing decisions, steering and reruns."""
+    counts, _ = await seeds.play(range(500))
+    return counts
 
 
 async def verification():

@@ -58,8 +58,11 @@ async def test_a_detached_run_outlives_its_server_waits_for_a_person_and_reruns_
     async with inside(lambda call: "from the wrong process") as host:
         assert (await host.get_trace(run_id=run_id))["status"] == "running"
         pending = await host.solve(run_id=run_id, wait_seconds=WAIT)
+        await host.steer(run_id=run_id, feedback="Use euros.")
+        calls_before = len(model.calls)
         revised = await host.decide(pending, decision="revise", feedback="Again.", wait_seconds=WAIT)
         assert (revised["status"], len(processes)) == ("needs_approval", 1)
+        assert {"Use euros." in call.text for call in model.calls[calls_before:]} == {True}
 
         processes[0].terminate()
         assert await exit_status(processes[0]) == 0

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import threading
 from functools import partial
 
@@ -9,13 +10,25 @@ import anyio
 import pytest
 from anyio import from_thread, to_thread
 
-from tests.crashing import relay
 from tests.harness import COMMAND, environment, inside
 from tests.items import each, item_calls, listing, read_contract, reading, table_of, write_contracts
 from tests.provider import provider
 from tests.team import until
 
 SUBTASKS = [listing("contracts"), each(batch=2)]
+
+# The model is a command that passes its prompt to the scripted provider, so that no server waits for LiteLLM to load.
+RELAY = """
+import json, socket, sys
+body = json.dumps({"model": sys.argv[1], "messages": [{"role": "user", "content": sys.stdin.read()}]})
+with socket.create_connection(("127.0.0.1", int(sys.argv[2]))) as link:
+    link.sendall(f"POST / HTTP/1.0\\r\\nContent-Length: {len(body)}\\r\\n\\r\\n{body}".encode())
+    print(json.loads(link.makefile().read().partition("\\n\\n")[2])["choices"][0]["message"]["content"])
+"""
+
+
+def relay(role, port):
+    return f"[models.{role}]\ncommand = {json.dumps([sys.executable, '-IS', '-c', RELAY, role, str(port)])}\n"
 
 
 def vendors_of(calls):
