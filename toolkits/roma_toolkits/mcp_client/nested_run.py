@@ -28,6 +28,8 @@ GRACE_SECONDS = 5  # For an answer to reach the inner run although the outer one
 RETRY_SECONDS = (0, 1, 4)  # The pauses between tries of one request.
 MAX_ARTIFACTS = 50
 BUDGETS = ("max_tokens", "max_cost_usd")
+_MAY_STILL_SPEND = ("storage", "stopped")
+"""An inner run with such an error may hold uncounted replies, or go on by itself. So its share stays held."""
 LEAST_GAIN = (
     0.25  # Going on means a new aggregation. That is worth it for this much more, as a part of the first share.
 )
@@ -111,7 +113,8 @@ class InnerRun:
                 state = await self._follow(await self._start("rerun", {"run_id": state.run_id}, has_rest=True))
         except ExceptionGroup as group:
             raise first_cause(group) from None
-        await self._context.release()
+        if (state.error or {}).get("code") not in _MAY_STILL_SPEND:
+            await self._context.release()
         return await self._result(state)
 
     async def _join_or_start(self, tool: str, arguments: dict[str, Any]) -> _State:
