@@ -86,6 +86,16 @@ async def test_a_run_that_needs_more_than_its_share_goes_on_with_what_the_others
     assert result["usage"]["output_tokens"] == billed_tokens(model)
 
 
+async def test_a_run_that_goes_on_may_ask_the_same_question_again(model):
+    subtasks = [chained("large", leaves("large", 8), review=["answer"]), chained("small", leaves("small", 1))]
+    async with inside() as host:
+        result = await finish(host, await host.solve(goal="outer", subtasks=subtasks, max_cost_usd=18 * COST_A_CALL))
+        for _ in range(2):
+            assert result["status"] == "needs_approval"
+            result = await host.decide(result, wait_seconds=120)
+    assert result["status"] == "completed"
+
+
 async def test_a_limit_in_the_calls_own_arguments_is_not_lifted(model):
     subtasks = [chained("capped", leaves("capped", 12), max_cost_usd=4 * COST_A_CALL), chained("a", leaves("a", 1))]
     async with inside() as host:
