@@ -111,6 +111,7 @@ class Runs:
         run = await self.get(caller, given.run_id)
         steps = await answers.reply(self.store, run, _scrubbed(given).answers)
         worker = await work.check_in(self.store, run, given.worker, steps)
+        await work.record_prompts_as_sent(self.store, worker, steps)
         if steps or not run.settled:
             await self._answer(run, steps)
         call = work.WorkCall(self.store, self.runner, settings.load(), worker, given)

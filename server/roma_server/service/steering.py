@@ -14,6 +14,7 @@ from roma_engine.support.json_values import call_key
 from roma_engine.text.strings import shorten, tagged
 from roma_engine.values.spec import ROOT
 from roma_engine.values.steering import LONGEST_GOAL_SHOWN, STEER, Steer, is_within
+from roma_server.config import settings
 from roma_server.contract import arguments
 
 MOST_STEERS = 50  # Every later request holds them all.
@@ -33,14 +34,16 @@ async def add(store: Store, run: RunRecord, given: arguments.Steer) -> None:
     if node_id not in nodes:
         raise NotFound(f"Node {node_id!r} was not found. get_trace with this run_id lists the nodes.")
 
-    statuses = [node.status for node in _model_leaves(nodes) if is_within(node.id, node_id)]
+    held = await store.claims.held(run.id, settings.load().claim_seconds)
+    with_workers = {request_id.partition("/")[0] for request_id in held}
+    leaves = [node for node in _model_leaves(nodes) if is_within(node.id, node_id)]
     steer = Steer(
         number=len(earlier) + 1,
         node_id=node_id,
         feedback=given.feedback,
         goal=_start_and_end(nodes[node_id].goal),
-        finished=sum(status in _FINISHED for status in statuses),
-        under_way=statuses.count("running"),
+        finished=sum(node.status in _FINISHED for node in leaves),
+        under_way=sum(node.status == "running" or node.id in with_workers for node in leaves),
     )
     path = f"steer{steer.number}-{call_key(node_id, given.feedback)}"  # Two callers may take one number at once.
     now = time.time()

@@ -266,3 +266,30 @@ def test_a_worker_at_the_command_line(home):
     assert second.returncode == 4
     assert "(verifier)" in second.stdout and "my answer" in second.stdout
     assert f"roma-mcp work {run_id} --worker {first['worker']} 0/round1/verify/turn1" in second.stderr
+
+
+async def test_guidance_that_comes_while_a_request_is_held_counts_as_missed(home):
+    euros = "Give amounts in euros."
+    async with inside() as host:
+        started, [worker] = await delegate(host, workers=1)
+        [held] = await worker.call()
+        steered = await host.steer(run_id=started["run_id"], feedback=euros)
+        assert "while 1 were under way" in str(steered["warnings"])
+        await worker.until_told_to_stop()
+        assert [euros in request["prompt"] for request in handed_out([worker])] == [False, True, True, True]
+
+        again = await host.rerun(run_id=started["run_id"], unsteered=True)
+        [redone] = await Worker(host, again["run_id"]).call(limit=5)
+    assert redone["node_id"] == held["node_id"]
+    assert euros in redone["prompt"]
+
+
+async def test_a_later_turn_brings_the_guidance_that_its_worker_missed(home):
+    call = json.dumps({"tool": "calculator__evaluate", "arguments": {"expression": "1234 * 2"}})
+    async with inside() as host:
+        started, [worker] = await delegate(host, workers=1, subtasks=leaves(1, executors=["calculator"]))
+        [first] = await worker.call()
+        await host.steer(run_id=started["run_id"], feedback="Round it.")
+        [second] = await worker.call(answers=[{"id": first["id"], "text": call}])
+    assert second["prompt"].startswith("[Goes on from")
+    assert second["prompt"].count("Round it.") == 1

@@ -60,6 +60,13 @@ class Memory(BaseModel):
         if turn and turn.id == request_id:
             self.turns[conversation] = turn.model_copy(update={"answered": True})
 
+    def as_sent(self, request_id: str, prompt: str) -> str:
+        """The prompt without whatever has been added to its end since the worker was sent it."""
+        turn = self.turns.get(conversation_of(request_id))
+        if turn and turn.id == request_id and prompts.digest(prompt[: turn.length]) == turn.digest:
+            return prompt[: turn.length]
+        return prompt
+
     def word(self, request_id: str, prompt: str) -> tuple[list[str], str]:
         """The shared parts that the worker lacks, and the prompt for it. Both then count as sent."""
         conversation = conversation_of(request_id)

@@ -8,12 +8,14 @@ import json
 import secrets
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import anyio
 from pydantic import BaseModel, Field
 
 from roma_engine import RomaError
 from roma_engine.roles.sections import SEPARATOR
+from roma_engine.runtime.journal import dump
 from roma_engine.storage.claims import Claim, Waiting, Worker
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
@@ -67,6 +69,20 @@ async def check_in(store: Store, run: RunRecord, worker_id: str | None, answered
     if worker is None:
         raise RomaError(f"This run has no worker {worker_id[:50]!r}. Leave worker out, and you are given one.")
     return worker
+
+
+async def record_prompts_as_sent(store: Store, worker: Worker, answered: Sequence[Step]) -> None:
+    """Guidance may have joined a prompt after the worker got it. The journal must not say that the answer heeded it."""
+    record = _Record.model_validate_json(worker.record)
+    memory = record.sent or record.had
+    restored = []
+    for step in answered:
+        inputs = json.loads(step.inputs)
+        prompt = memory.as_sent(step.id, inputs["prompt"])
+        if prompt != inputs["prompt"]:
+            restored.append(replace(step, inputs=dump({**inputs, "prompt": prompt}), output="", usage=None))
+    if restored:
+        await store.add_steps(worker.run_id, restored)
 
 
 class WorkCall:
