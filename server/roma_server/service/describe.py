@@ -16,7 +16,7 @@ from roma_server.contract.results import Description, Executor, Identity, Recipe
 from roma_server.identity import quotas
 from roma_server.recipes import catalogue
 from roma_server.service import agents
-from roma_server.service.fitting import LARGEST_RESULT, weight
+from roma_server.service.fitting import LARGEST_RESULT, clipped, weight
 from roma_server.service.input_files import exposes_runs
 from roma_server.service.project import explain_roots
 from roma_server.wiring.models import media_models
@@ -25,6 +25,7 @@ from roma_server.wiring.services import Wiring
 HEALTH_SECONDS = 20
 _ROOM = LARGEST_RESULT - 20
 _RECIPES_ROOM = _ROOM // 2
+_PROFILES_ROOM = _ROOM // 4
 _LONGEST_RECIPE_TEXT = 300
 
 
@@ -93,13 +94,18 @@ async def _probe(toolkit: Toolkit, executor: Executor, secrets: Sequence[str]) -
 
 
 def _cut_to_fit(description: Description) -> None:
-    """Recipes get half the room. Then halve the longest list of tools until all fits, and at last the executors."""
+    """Recipes get half the room, and profiles a quarter. Then halve the longest list of tools until all fits.
+
+    The executors themselves go last.
+    """
     room = _RECIPES_ROOM
     for name, recipe in list(description.recipes.items()):
         room -= weight({name: recipe.as_json()})
         if room < 0:
             del description.recipes[name]
             description.omitted += 1
+    for name, text in description.profiles.items():
+        description.profiles[name] = clipped(text, _PROFILES_ROOM // len(description.profiles))
     while description.executors and weight(description.as_json()) > _ROOM:
         lists = [names for executor in description.executors for names in (executor.tools, executor.dropped)]
         longest: list[Any] = max(lists, key=len)

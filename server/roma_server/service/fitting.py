@@ -9,7 +9,7 @@ from typing import Any
 from roma_engine.text.strings import head, shorten, size
 from roma_server.contract.results import Json
 from roma_server.service.hosting import lean
-from roma_server.service.hosting.prompts import goal_of
+from roma_server.service.hosting.prompts import goal_of, set_guidance_apart
 
 LARGEST_RESULT = 18_000  # By `weight`. Codex shows a result in both its forms, and cuts them at 40,000 bytes together.
 COMMA = len(", ")  # What an item costs in a JSON list, beyond its own size.
@@ -85,9 +85,10 @@ def fitted(whole: Json, reader: Reader) -> Json:
 
 
 def request_within(request: Json, room: int, measure: Callable[[Any], int] = weight) -> Json:
-    """The request; or, if it is too large, its start, its task, and where to read it whole.
+    """The request; or, if it is too large, its start, its task, the user's guidance, and where to read it whole.
 
-    The engine writes prompts that fit. This is for one that an earlier release or a nested run wrote.
+    The engine writes prompts that fit. This is for one that guidance has lengthened since, or that an earlier release
+    or a nested run wrote.
     """
     if measure(request) <= room:
         return request
@@ -98,7 +99,9 @@ def request_within(request: Json, room: int, measure: Callable[[Any], int] = wei
     )
     goal = goal_of(request["prompt"])
     ending += f"\n\n<task>{clipped(goal, _LONGEST_TASK)}</task>"
-    rest = request["prompt"].replace(f"<task>{goal}</task>", "", 1)
+    rest, guidance = set_guidance_apart(request["prompt"])
+    ending += clipped(guidance, room // 2)
+    rest = rest.replace(f"<task>{goal}</task>", "", 1)
     start = head(rest, room - measure({**request, "prompt": ending}) - 1, measure)
     return {**request, "prompt": start + ending}
 
@@ -182,7 +185,8 @@ class _Fitter:
 
 
 def _short_gap(gap: Json) -> Json:
-    return {**gap, "goal": shorten(gap["goal"], 300), "reason": shorten(gap["reason"], 600)}
+    """Small enough for the preview in any script, so that a long answer cannot crowd out the first gap."""
+    return {**gap, "goal": clipped(gap["goal"], 400), "reason": clipped(gap["reason"], 800)}
 
 
 def _short_source(source: Json) -> Json:

@@ -144,3 +144,32 @@ def test_the_start_of_the_instructions_stands_alone():
     start = INSTRUCTIONS.partition("\n\n")[0]
     assert len(start) <= 250
     assert all(word in start for word in ("solve", "`next`", "delegate"))
+
+
+async def test_guidance_survives_the_cut_of_a_prompt_that_it_made_too_large(home):
+    guidance = "金額はユーロで。" * 300
+    async with inside() as host:
+        state = await host.solve(goal="root", context="long " * 9000, max_depth=0)
+        await host.steer(run_id=state["run_id"], feedback=guidance)
+        for tool in (host.solve, host.work):
+            [request] = (await tool(run_id=state["run_id"]))["requests"]
+            assert guidance in request["prompt"]
+            assert request["prompt"].count("<task>root</task>") == 1
+
+
+async def test_a_long_answer_leaves_room_for_a_japanese_gap(home):
+    long = "日本語の文章です。" * 1000
+    subtasks = [{"id": "a", "goal": "a", "atomic": True}, {"id": "b", "goal": long, "atomic": True, "review": True}]
+    async with inside(lambda call: long if call.role == "aggregator" else None) as host:
+        state = await host.solve(goal="root", subtasks=subtasks)
+        ended = await host.decide(state, decision="reject", feedback=long)
+    assert "Cut here" in ended["answer"]
+    assert [gap["node_id"] for gap in ended["gaps"]] == ["0.2"]
+
+
+async def test_describe_fits_with_many_japanese_profiles(home):
+    profiles = [f'[profiles.p{number}]\ndescription = "{"契約書を読む。" * 40}"\n' for number in range(30)]
+    (home / "roma.toml").write_text("".join(profiles), encoding="utf-8")
+    async with inside() as host:
+        described = await host.describe()
+    assert described["executors"] and described["profiles"]["p29"].startswith("契約書")

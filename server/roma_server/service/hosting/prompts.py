@@ -21,6 +21,7 @@ _SECTION = re.compile(
     r'\n\n(?:<task>.*?</task>|(?P<opening><(?P<tag>[a-z_]+)(?: of="[^\n]*")?>)\n(?P<body>.*?)\n</(?P=tag)>)', re.DOTALL
 )
 _TOOLS_START = f"{SEPARATOR}To use a tool, "
+_GUIDANCE = re.compile(r'\n\n<feedback of="guidance \d+ [^\n]*">\n.*?\n</feedback>', re.DOTALL)
 _DIGEST_LENGTH = 12  # As in the name of the file that holds a cut text.
 
 
@@ -91,6 +92,11 @@ def split(prompt: str) -> list[Part]:
 
 def goal_of(prompt: str) -> str:
     return prompt.partition("<task>")[2].partition("</task>")[0]
+
+
+def set_guidance_apart(prompt: str) -> tuple[str, str]:
+    """The prompt without the sections that `steer` put in it, and those sections."""
+    return _GUIDANCE.sub("", prompt), "".join(_GUIDANCE.findall(prompt))
 
 
 def asks_for_whole(reply: str) -> bool:
