@@ -105,16 +105,14 @@ def _accepted_types(annotation: Any) -> set[type]:
 
 
 class Waiting(Arguments):
-    wait_seconds: float = Field(default=45, ge=0, description="How long this call may wait. The run goes on after it.")
+    wait_seconds: float = Field(default=45, ge=0, description="For this call. The run goes on after it.")
 
 
 class Plan(Waiting):
     goal: Goal | None = Field(
         default=None, description="The whole job, self-contained: the agents see nothing of your chat."
     )
-    context: Text = Field(
-        default="", description="Background, constraints and source text that every agent should see."
-    )
+    context: Text = Field(default="", description="Background, constraints and source text for every agent.")
     files: list[Id] = Field(
         default_factory=list,
         max_length=200,
@@ -132,10 +130,10 @@ class Plan(Waiting):
     )
     parameters: dict[str, Any] = Field(default_factory=dict, description="The recipe's, by name.")
     repository: Id | None = Field(
-        default=None, description="A git repository to change. The run makes one patch, and asks before applying it."
+        default=None, description="A git repository to change, by one patch that the user approves."
     )
     check: Command | None = Field(default=None, description="The shell command that must then pass, such as pytest -q.")
-    from_run: Id | None = Field(default=None, description="An earlier run whose results and files this one builds on.")
+    from_run: Id | None = Field(default=None, description="An earlier run whose results and files to build on.")
     review: list[Review] = Field(
         default_factory=list,
         description="Where to stop for the user: the root's plan, all plans, every result, the answer.",
@@ -143,21 +141,15 @@ class Plan(Waiting):
     profile: Id | None = Field(
         default=None, description="search (cited research), write (long texts), crypto, or one that describe lists."
     )
-    max_depth: int | None = Field(
-        default=None, ge=0, description="Levels of splitting. Can only lower the operator's limit."
-    )
+    max_depth: int | None = Field(default=None, ge=0, description="Levels of splitting, within the limit.")
     max_cost_usd: float | None = Field(default=None, ge=0, description="Can only lower the operator's limit.")
     output_schema: Schema | None = Field(
         default=None, description="JSON Schema of the answer, which then comes as data."
     )
     delegate: bool = Field(default=False, description="For big jobs: your subagents answer the requests, with work.")
     detach: bool = Field(default=False, description="Go on after this server has ended. Also with run_id.")
-    request_id: Id | None = Field(
-        default=None, description="Any unique text. Repeating it returns the same run, not a second."
-    )
-    run_id: Id | None = Field(
-        default=None, description="In place of a goal: wait for this run, resuming it if need be."
-    )
+    request_id: Id | None = Field(default=None, description="Any unique text. Repeating it returns the same run.")
+    run_id: Id | None = Field(default=None, description="In place of a goal: wait for or resume this run.")
 
 
 class Solve(Plan):
@@ -196,9 +188,7 @@ class HostSource(Arguments):
 class Answer(Arguments):
     id: Id
     text: Text
-    sources: list[HostSource] = Field(
-        default_factory=list, max_length=200, description="What you really consulted, if anything."
-    )
+    sources: list[HostSource] = Field(default_factory=list, max_length=200, description="What you really consulted.")
 
 
 class Respond(Waiting):
@@ -226,16 +216,14 @@ class Cancel(Arguments):
 
 class Rerun(Waiting):
     run_id: Id
-    node_id: Id | None = Field(
-        default=None, description="The node to redo, such as 0.2. Leave it out to redo the gaps."
-    )
+    node_id: Id | None = Field(default=None, description="The node to redo, such as 0.2. Default: the gaps.")
     goal: Goal | None = Field(default=None, description="A new goal for that node.")
-    result: Text | None = Field(default=None, description="A corrected result, used in place of solving that node.")
+    result: Text | None = Field(default=None, description="A corrected result for that node.")
     feedback: Text = Field(default="", description="Guidance for that node and those below it.")
     refresh: bool = Field(default=False, description="Read the files and lists again; redo only what changed.")
     unsteered: bool = Field(default=False, description="Redo what finished before a steer reached it.")
     context: Text | None = Field(default=None, description="Replaces the context. Without node_id, all is redone.")
-    max_cost_usd: float | None = Field(default=None, ge=0, description="Default: what the first run was given.")
+    max_cost_usd: float | None = Field(default=None, ge=0, description="Default: the first run's.")
     request_id: Id | None = Field(default=None, description="Repeating it returns the same run.")
 
 
@@ -243,8 +231,8 @@ class GetTrace(Arguments):
     run_id: Id | None = None
     node_id: Id | None = Field(default=None, description="Such as 0 (the root) or 0.2.")
     format: Literal["json", "text", "mermaid"] = "json"
-    cursor: Id | None = Field(default=None, description="The next_cursor of the page before.")
-    query: Id | None = Field(default=None, description="Lists the runs whose goal or answer has these words.")
+    cursor: Id | None = Field(default=None, description="A page's next_cursor.")
+    query: Id | None = Field(default=None, description="Finds runs by words of their goal or answer.")
 
 
 class Describe(Arguments):

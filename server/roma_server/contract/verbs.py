@@ -22,20 +22,19 @@ VERBS: dict[str, Verb] = {
     "plan": Verb(
         arguments.Plan,
         "Plan a goal",
-        "Like solve, with the same arguments, but first stops with a plan and a cost estimate for the user to approve.",
+        "Like solve, but first stops with a plan and a cost estimate for the user to approve.",
     ),
     "approve": Verb(
         arguments.Approve,
-        "Pass on the user's decision",
-        "Pass on the user's decision on pending approvals: a plan, a result, a tool call, a retry or a question. Call "
-        "it only after the user has decided. approve goes on, revise does it again with feedback, and reject gives "
-        "that part up (at the root, the run).",
+        "Decide an approval",
+        "Pass on the user's decision on pending approvals, only after the user has decided. approve goes on, revise "
+        "does it again with feedback, and reject gives that part up (at the root, the run).",
     ),
     "respond": Verb(
         arguments.Respond,
-        "Answer a run's requests",
-        "Supply your answers to a run's requests, when its status is needs_input. Each text is your whole reply to "
-        "that request's prompt, in the form that it asks for. Answer all that you can in one call.",
+        "Answer requests",
+        "Answer a run's requests (status needs_input), all in one call. Each text is your whole reply to that prompt, "
+        "in the form that it asks for.",
     ),
     "work": Verb(
         arguments.Work,
@@ -51,19 +50,19 @@ VERBS: dict[str, Verb] = {
         arguments.GetTrace,
         "Read a trace",
         "See why a run answered as it did. With no arguments: recent runs. With run_id: its nodes. With node_id too: "
-        "that node's whole result, and each step's inputs and outputs. Pass next_cursor as cursor for more.",
+        "that node's whole result, and each step's inputs and outputs.",
     ),
     "cancel": Verb(arguments.Cancel, "Cancel a run", "Stop a run. What it has finished is kept."),
     "rerun": Verb(
         arguments.Rerun,
         "Redo part of a run",
         "Start a new run from an earlier one, with one node redone or corrected. Only what depends on that node is "
-        "paid for again. Without node_id, it redoes the gaps with a fresh budget.",
+        "paid for again.",
     ),
     "describe": Verb(
         arguments.Describe,
         "Describe the set-up",
-        "List the models, profiles, recipes, limits, readable folders, and the executors with their tools and health.",
+        "List the models, profiles, recipes, limits, readable folders, executors and tools.",
     ),
 }
 _SUBTASK_DESCRIPTIONS = {

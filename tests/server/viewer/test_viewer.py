@@ -81,7 +81,7 @@ async def test_tools_that_start_runs_name_the_app(home):
     async with inside() as host:
         tools = (await host.client.list_tools()).tools
         assert len(tools) == len(VERBS)
-        assert len(json.dumps([tool.model_dump(by_alias=True, exclude_none=True) for tool in tools])) < 14_000
+        assert len(json.dumps([tool.model_dump(by_alias=True) for tool in tools])) < 14_000
         shown = {tool.name for tool in tools if (tool.meta or {}).get("ui") == {"resourceUri": APP_URI}}
         assert shown == {"solve", "plan", "rerun"}
         assert APP_URI in [resource.uri for resource in (await host.client.list_resources()).resources]
