@@ -11,7 +11,9 @@ from roma_engine.text.strings import excerpt
 QUOTED_CHARACTERS = 1000
 SEARCHED_CHARACTERS = 10_000  # Of an error's body, which may quote the whole request.
 DEEPEST_CAUSE = 20
+ECHO_CHARACTERS = 16  # A phrase is quoted from the prompt if this much on one side of it is in the prompt too.
 
+_DUMP = re.compile(r"\nTraceback| Received Chunk=")  # LiteLLM's own, with field names such as `moderation`.
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|credit|balance|funds)|credit[_ ]balance|billing_hard_limit|no credit"
     r"|API usage limits|spending (limit|cap)|(spend|usage)_limit_(exceeded|reached)"
@@ -77,9 +79,10 @@ class Fault:
     """No wait that a run can afford will mend it."""
 
 
-def classify(error: Exception) -> Fault:
+def classify(error: Exception, prompt: str = "") -> Fault:
+    """An error may quote the `prompt`, whose words say nothing about the account."""
     status = getattr(error, "status_code", None)
-    message = excerpt(str(error).partition("\nTraceback")[0].replace("litellm.", "").strip(), QUOTED_CHARACTERS)
+    message = excerpt(_DUMP.split(str(error))[0].replace("litellm.", "").strip(), QUOTED_CHARACTERS)
     kinds = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
     if kinds & _NOT_CONNECTED and not kinds & _DISCONNECTED:
         return Fault("unreachable", message)
@@ -90,7 +93,7 @@ def classify(error: Exception) -> Fault:
     wait = _retry_after(error, details)
     if _CREDIT_IS_HELD in details:
         return Fault("rate_limited", message, wait)
-    if status == 402 or _NO_CREDIT.search(details):
+    if status == 402 or _says(_NO_CREDIT, details, prompt):
         return Fault("no_credit", message)
     if status == 429:
         return Fault("rate_limited", message, wait, is_final=bool(_DAILY_QUOTA.search(details)))
@@ -100,11 +103,11 @@ def classify(error: Exception) -> Fault:
         return Fault("provider_error", message)
     if NO_TOOLS.search(message) or _NO_FEATURE.search(message):  # These come with any status.
         return Fault("bad_request", message)
-    if status in (401, 403) or _NO_KEY.search(message):
+    if status in (401, 403) or _says(_NO_KEY, message, prompt):
         return Fault("bad_key", message)
     if _TOO_LONG.search(message):
         return Fault("too_long", message, window=_stated_window(details))
-    if status == 404 or _NO_MODEL.search(message):
+    if status == 404 or _says(_NO_MODEL, message, prompt):
         return Fault("unknown_model", message)
     if status in (400, 413, 422):
         return Fault("bad_request", message)
@@ -118,6 +121,19 @@ def account_fault(output: str) -> str | None:
     if _NO_KEY.search(output):
         return "bad_key"
     return None
+
+
+def _says(pattern: re.Pattern[str], text: str, prompt: str) -> bool:
+    """Whether the provider says so in its own words."""
+    return any(not _is_echo(match, prompt) for match in pattern.finditer(text))
+
+
+def _is_echo(match: re.Match[str], prompt: str) -> bool:
+    before = match.string[: match.start()][-ECHO_CHARACTERS:]
+    after = match.string[match.end() :][:ECHO_CHARACTERS]
+    if len(before) == ECHO_CHARACTERS and before + match[0] in prompt:
+        return True
+    return len(after) == ECHO_CHARACTERS and match[0] + after in prompt
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -23,6 +23,7 @@ from roma_engine.values.tasks import Usage
 
 ATTEMPTS = {"rate_limited": 8, "provider_error": 3, "timeout": 3, "unreachable": 3}
 """For each fault that time may mend."""
+MOST_ATTEMPTS = 8  # For all faults together. With its probes, a call that always fails stays within 12 requests.
 MOST_REFITS = 3  # How often a prompt that is too long is written again.
 FIRST_BACKOFF_SECONDS = 0.5  # It doubles with each attempt.
 LONGEST_RETRY_AFTER_SECONDS = 300  # A longer wait is a spent quota, and the run is better off interrupted.
@@ -291,13 +292,13 @@ class _Candidate:
         is_wrong_address = fault.code == "unreachable" and not self.health.address.was_reached
         if not is_wrong_address:
             self.health.failed(fault)
-        if attempts < ATTEMPTS[fault.code]:
+        if attempts < ATTEMPTS[fault.code] and self._tried.total() < MOST_ATTEMPTS:
             if self.health.state != "down":  # Otherwise the pause is the wait.
                 await self._caller.back_off(backoff_seconds(fault, attempts))
         elif is_wrong_address:
             self.error = as_error(fault)
         else:
-            self._verdict = Failure(fault.code, f"{fault.message} (after {attempts} attempts)")
+            self._verdict = Failure(fault.code, f"{fault.message} (after {self._tried.total()} attempts)")
             self.health.doubt()
 
 

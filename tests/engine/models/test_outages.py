@@ -2,10 +2,11 @@
 
 import threading
 from contextlib import nullcontext
+from unittest.mock import AsyncMock
 
 import pytest
 
-from roma_engine.errors import Interruption
+from roma_engine.errors import Failure, Interruption
 from roma_engine.models.faults import Fault
 from roma_engine.models.health import Health
 from roma_engine.models.protocol import Reply
@@ -109,6 +110,15 @@ async def test_retry_after_is_honoured():
     caller = Impatient(Fault("rate_limited", "slow down", retry_after=7), Fault("provider_error", "busy"))
     await get_reply([ProviderModel(ModelSettings(model="openai/x"))], caller)
     assert caller.waits[0] >= 7 > caller.waits[1]
+
+
+async def test_a_call_that_fails_in_changing_ways_costs_at_most_twelve_requests():
+    codes = ["provider_error", "timeout"] * 2 + ["rate_limited"] * 20
+    caller = Impatient(*(Fault(code, "no") for code in codes))
+    caller.probe = AsyncMock()
+    with pytest.raises(Failure):
+        await get_reply([ProviderModel(ModelSettings(model="openai/x"))], caller)
+    assert len(codes) - len(caller.faults) + caller.probe.await_count <= 12
 
 
 def quota(name):

@@ -130,6 +130,31 @@ async def test_a_reply_that_the_provider_marks_as_broken_is_marked(name, reply):
         assert (await model_at(server, name).send(request())).broken
 
 
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("openai/x", "network_error"), ("openrouter/a/x", "error"), ("deepseek/x", "insufficient_system_resource")],
+)
+async def test_a_stream_that_the_provider_marks_as_broken_is_marked(name, reason):
+    with canned(lambda seen: Stream([chunk({"content": "Half"}), chunk({}, reason), "data: [DONE]"])) as server:
+        assert (await model_at(server, name, stream=True).send(request())).broken
+
+
+async def test_a_stream_that_ends_in_an_error_is_no_refusal():
+    events = [chunk({"content": "Half"}), chunk({}, "error")]
+    with canned(lambda seen: Stream(events)) as server, pytest.raises(Setback) as raised:
+        await model_at(server, stream=True).send(request())
+    assert raised.value.fault.code == "provider_error"
+
+
+@pytest.mark.parametrize("words", ["insufficient funds", "an invalid API key", "an unknown model"])
+async def test_an_error_that_quotes_the_prompt_says_nothing_of_the_account(words):
+    task = Message(role="user", content=f"<task>Why did the payment fail with {words}?</task>")
+    refusal = Error(400, {"message": f"Could not process this input: {task.content}"})
+    with canned(lambda seen: refusal) as server, pytest.raises(Setback) as raised:
+        await model_at(server).send(Request(role="executor", messages=[MESSAGES[0], task], max_tokens=100))
+    assert raised.value.fault.code == "bad_request"
+
+
 async def test_a_window_that_a_refusal_states_is_learnt():
     refusal = Error(400, {"message": "This model's maximum context length is 4096 tokens."})
     with canned(lambda seen: refusal) as server:

@@ -73,6 +73,8 @@ class Exchange:
     response: Any = None
     """LiteLLM's ModelResponse."""
     chunks: list[Any] = field(default_factory=list)
+    stream_ending: str = ""
+    """The provider's own reason for ending a stream. LiteLLM's chunks say "stop" for any that it does not know."""
     _raw: object = None
 
     async def fetch(self, arguments: dict[str, Any], seconds: float) -> None:
@@ -89,6 +91,7 @@ class Exchange:
         patience = TIMEOUTS_OF_KEEP_ALIVES * seconds
         with anyio.fail_after(patience) as scope:
             stream = await _litellm().acompletion(**arguments, stream=True, timeout=seconds)
+            self._watch_ending(getattr(stream, "completion_stream", None))
             try:
                 async for chunk in stream:
                     self.chunks.append(chunk)
@@ -96,6 +99,7 @@ class Exchange:
             finally:
                 with anyio.CancelScope(shield=True):
                     await stream.aclose()  # The provider goes on, and bills, for as long as the connection is open.
+        self.stream_ending = self.stream_ending or getattr(stream, "received_finish_reason", None) or ""
         self.response = _litellm().stream_chunk_builder(self.chunks, messages=arguments["messages"])
 
     def body(self) -> dict[str, Any]:
@@ -105,6 +109,19 @@ class Exchange:
             with suppress(ValueError):
                 body = json.loads(body)
         return body if isinstance(body, dict) else {}
+
+    def _watch_ending(self, source: Any) -> None:
+        """Where LiteLLM parses the events itself, the reason is gone before its stream sees it."""
+        parse = getattr(source, "chunk_parser", None)
+        if parse is None:
+            return
+
+        def note_and_parse(chunk: Any) -> Any:
+            with suppress(LookupError, TypeError):
+                self.stream_ending = chunk["choices"][0]["finish_reason"] or self.stream_ending
+            return parse(chunk)
+
+        source.chunk_parser = note_and_parse
 
     def _keep_raw(self, details: dict[str, Any]) -> None:
         self._raw = details.get("original_response") or self._raw

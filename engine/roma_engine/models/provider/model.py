@@ -183,7 +183,7 @@ class ProviderModel(Remote):
             return Reply(
                 broken=True, usage=spent or replies.priced(estimate(_characters(request), ""), self._prices, None)
             )
-        fault = classify(error)
+        fault = classify(error, "\n".join(message.content for message in request.messages))
         message = scrub(fault.message, self._settings.secrets(every_option=True))
         raise Setback(replace(fault, message=f"{self.name}: {message}"), spent) from None
 

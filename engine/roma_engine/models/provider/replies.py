@@ -30,7 +30,7 @@ def read(exchange: Exchange) -> Reply:
     carry = _reasoning(message)
     if exchange.chunks:
         _add_what_streaming_drops(exchange.chunks, calls, carry)
-    native_reason = str(_specific(choice).get("native_finish_reason", ""))
+    native_reason = str(_specific(choice).get("native_finish_reason") or exchange.stream_ending)
     refusal = _specific(message).get("refusal") or getattr(message, "refusal", None)
     return Reply(
         text=scrub(message.content or ""),
