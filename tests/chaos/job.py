@@ -76,9 +76,14 @@ class Job:
                 return {"number": int(invoice[1])}
             case "executor" if call.task in self.transfers and "<tool_output" not in call.text:
                 return [paying(f"{call.task}-1"), {"name": "bank__invoices"}, paying(f"{call.task}-2")]
-            case "executor" if call.task.startswith("again") and call.text.count("<tool_output of") < self._tries:
+            case "executor" if call.task.startswith("again") and self._wants_to_pay(call):
                 return [paying("fee")]
         return f"result of {call.task} #{call.number}"
+
+    def _wants_to_pay(self, call):
+        """It insists only on a call that was held back. A conversation may repeat its own call unasked."""
+        outputs = call.text.count("<tool_output of")
+        return not outputs or (outputs < self._tries and "NOT made again" in call.text)
 
     def _planned(self, call):
         if call.task != GOAL:

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from anyio import to_thread
 
-from roma_engine import Result, Usage
+from roma_engine import Result, RomaError, Usage
 from roma_engine.citations.pointers import cited_numbers
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
@@ -99,7 +99,7 @@ async def whole_result(
     next_step = _advice(status, approval_count, request_count)
     requests = []
     if request_count:
-        lapse = settings.load().claim_seconds
+        lapse = _claim_seconds()
         if not (await store.claims.mode(run.id)).delegated:
             requests = await _unclaimed_requests(store, run, lapse, most_requests)
         if not approval_count and status != "interrupted":
@@ -124,6 +124,14 @@ async def whole_result(
         usage=overview.usage,
         warnings=await _warnings(store, run),
     )
+
+
+def _claim_seconds() -> float:
+    """A run that wrong settings have interrupted must still give its result, which names the mistake."""
+    try:
+        return settings.load().claim_seconds
+    except RomaError:
+        return settings.Settings().claim_seconds
 
 
 async def _warnings(store: Store, run: RunRecord) -> list[str]:

@@ -44,7 +44,16 @@ def executed(*hosts):
 
 
 async def test_replies_that_found_no_room_wait_in_memory(home):
-    async with inside(long_replies) as host:
+    stopped = None
+
+    async def script(call):
+        # On a busy machine, all the calls could otherwise start before the first reply finds no room.
+        is_later = len(host.calls) > 4
+        while is_later and not (stopped or host.runs.store.database.space.shortage):  # noqa: ASYNC110
+            await anyio.sleep(0.01)
+        return await long_replies(call)
+
+    async with inside(script) as host:
         await leave_room(host, 20)
         stopped = await host.solve(goal="root", subtasks=LEAVES)
         assert (stopped["status"], stopped["error"]["code"]) == ("interrupted", "storage")
