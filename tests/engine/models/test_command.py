@@ -234,7 +234,7 @@ def test_a_setting_that_would_be_ignored_is_refused(settings, named):
 async def test_beneath_a_model_no_run_starts_and_no_program_does(home, stand_in, monkeypatch):
     monkeypatch.setenv(NESTING_VARIABLE, "1")
     async with inside() as host:
-        with pytest.raises(Refused, match="model of another run"):
+        with pytest.raises(Refused, match="agent of another run"):
             await host.solve(goal="again")
-    with pytest.raises(Interruption, match="model of another run"):
+    with pytest.raises(Interruption, match="agent of another run"):
         await stand_in.model("claude").complete(request())

@@ -162,7 +162,8 @@ async def test_tools_are_adapted_and_one_that_cannot_be_is_dropped_and_named(hom
     [tool] = [tool for tool in calls[-1].body["tools"] if tool["function"]["name"].startswith("kit__")]
     assert "echo {'p': [1]}" in result["answer"]
     assert len(tool["function"]["name"]) == 64
-    assert tool["function"]["parameters"]["properties"] == {"p": {"type": "array", "items": {"type": "string"}}}
+    parameter = tool["function"]["parameters"]["properties"]["p"]
+    assert parameter == {"type": ["array", "null"], "items": {"description": "Any JSON value."}}
     assert "refused the tool kit__cursed" in trace
 
 

@@ -161,4 +161,4 @@ async def test_a_server_beneath_a_plain_command_starts_no_run_even_if_it_gets_no
     with streaming_provider(lambda turn: turn.tool_outputs[-1] if turn.tool_outputs else solve) as provider:
         add_server(start("codex", provider), COMMAND)
         reply = await ask("x", command=["codex", "exec", "--skip-git-repo-check"])
-    assert "serving as the model of another run" in reply.text
+    assert "agent of another run" in reply.text

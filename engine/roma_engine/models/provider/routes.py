@@ -6,7 +6,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-import httpx
 from anyio import to_thread
 
 from roma_engine.models.protocol import Request
@@ -234,6 +233,8 @@ class Ollama(Route):
         return bool(shown)
 
     async def _show(self) -> dict[str, Any]:
+        import httpx  # Not at start-up.
+
         address = (self.address or "http://localhost:11434").rstrip("/").removesuffix("/api/chat")
         key = self.settings.api_key.get_secret_value() if self.settings.api_key else None
         headers = {"Authorization": f"Bearer {key}"} if key else {}
