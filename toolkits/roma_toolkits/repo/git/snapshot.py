@@ -33,7 +33,8 @@ def take_snapshot(folder: Path, store: Path, *, check: str | None, home: Path, w
         listed = list_users_files(folder, "--cached", "--others")
         ignored = list_users_files(folder, "--others", "--ignored", "--directory")
     except GitError as error:
-        raise RomaError(f"{folder} cannot be used as a git repository. {error}") from None
+        remedy = "If it is a plain folder, run `git init` there first."
+        raise RomaError(f"{folder} cannot be used as a git repository. {remedy} {error}") from None
     if "./" in ignored:
         raise RomaError(f"Git ignores {folder}, so it has no files to change. Name the repository's own folder.")
 
