@@ -136,6 +136,8 @@ def _texts(file: AllowedPath, document: Document, request: Request, listing: _Li
         else:
             item = _item(file, f"{request.by}={number}", start_line=line)
             item.fields[request.by] = number
+        if document.page_lines:
+            item.fields["page_count"] = len(document.page_lines)
         if request.by == "chunk" and document.page_lines:
             item.fields["page"] = document.page_of(line)
         if not has_own_pages:

@@ -1,15 +1,18 @@
 """The files that a run made for its caller, as the verifier is shown them."""
 
+import json
 import mimetypes
 
 from roma_engine.calls.tool import use_tool
 from roma_engine.loop.node import Node
+from roma_engine.runtime.run import Run
 from roma_engine.storage.workspace import REFERENCES, history
 from roma_engine.values.tasks import READ_TOOL
 
 PATH = "deliverable"
 MOST_READ = 6
 MOST_NAMED = 40
+_REPORTS = (".docx", ".pdf", ".html", ".htm")
 _WRITERS = ("tool", "result")  # A reused result brings its files. Tables and the answer are shown in other ways.
 
 
@@ -34,6 +37,27 @@ async def of_root(node: Node) -> dict[str, str]:
     if len(others) > MOST_NAMED:
         shown["More"] = f"{len(others) - MOST_NAMED} other files were made."
     return shown
+
+
+async def report_texts(run: Run) -> dict[str, str]:
+    """By name, the Markdown from which each report, as it now stands, was made."""
+    versions = history(await run.store.output_file_steps(run.id))
+    current = {name: digests[-1] for name, digests in versions.items() if name.lower().endswith(_REPORTS)}
+    if not current:
+        return {}
+    texts = {}
+    for step in await run.store.finished_steps(run.id, "tool", inputs=True):
+        for name, digest in step.files.items():
+            if digest and digest == current.get(name) and (markdown := _markdown_given(step.inputs)):
+                texts[name] = markdown
+    return texts
+
+
+def _markdown_given(inputs: str) -> str:
+    match json.loads(inputs or "null"):
+        case {"arguments": {"markdown": str(markdown)}}:
+            return markdown
+    return ""
 
 
 def _is_media(name: str) -> bool:
