@@ -36,6 +36,11 @@ from roma_toolkits.report.output import printable
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif")
 _REFERENCES = {"ja": "参考文献", "ko": "참고 문헌", "zh": "参考文献", "": "References"}
+_LIST_HEADING = re.compile(
+    r"r[eé]f[eéê]r[eéê]n|sources?\b|citation|cited|bibliogra|notes\b|litera|quellen|fuentes|font[ei]|bronnen"
+    r"|источник|литератур|参考|出典|引用|来源|참고|출처",
+    re.IGNORECASE,
+)
 _PICTURE_CHARACTERS = 30  # The room that a picture asks for in a table.
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike"}
 _MARKS = re.compile(r"(?<![A-Za-z0-9_\])])((?:\[[1-9]\d{0,2}\])+)")
@@ -307,6 +312,10 @@ def _promote_title(blocks: list[Block]) -> str:
     return title
 
 
+def _as_written(block: Node) -> str:
+    return " ".join(node.content for node in block.walk() if node.type == "inline")
+
+
 def _has_own_list(root: Node) -> bool:
     """Whether the text has marks such as [1], and ends with a list that is numbered to match."""
     texts = [node.content for node in root.walk() if node.type == "text"]
@@ -314,8 +323,10 @@ def _has_own_list(root: Node) -> bool:
     if not blocks or not any(_MARKS.search(text) for text in texts):
         return False
     last = blocks[-1]
-    is_under_a_heading = len(blocks) > 1 and blocks[-2].type == "heading"
-    if last.type == "ordered_list":
-        return is_under_a_heading
+    if last.type == "ordered_list":  # Many a report ends with numbered recommendations instead.
+        if len(blocks) < 2 or blocks[-2].type != "heading":
+            return False
+        is_so_named = _LIST_HEADING.search(_as_written(blocks[-2]))
+        return bool(is_so_named) or all(_BARE_ADDRESS.search(_as_written(item)) for item in last.children)
     starts = [node.content for node in last.walk() if node.type == "inline"]
     return bool(starts) and all(_MARKS.match(start) for start in starts)
