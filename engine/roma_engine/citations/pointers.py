@@ -25,7 +25,8 @@ _PAGE_AND_MARKS = re.compile(
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?]) +(?=[A-Z])|\n")
 _NO_SUCH_PAGE = re.compile(
-    r"\bno (?:such )?(?:page|slide)\b|(?:not|n['’]t) (?:exist|have a (?:page|slide))|\bonly (?:has )?\d+ (?:page|slide)",
+    r"\bno (?:such )?(?:page|slide)\b|(?:not|n['’]t) (?:exist|have a (?:page|slide))"
+    r"|\bonly (?:has )?\d+ (?:page|slide)",
     re.IGNORECASE,
 )
 
@@ -48,7 +49,8 @@ class Paged:
     def _shows(self, page: int) -> bool:
         """An excerpt has other numbers printed on it, and any text may refer to a page of another work."""
         at_an_edge = rf"^[^\w\n]{{0,3}}{page}\b|\b{page}[^\w\n.%]{{0,3}}$"
-        named = rf"(?<!\[)(?<!\[PDF )(?:{_PAGE_WORD}|\(numbered )(?:\d+ ?[-–] ?)?{page}\b"  # A tool's footer is in brackets.
+        # What is in brackets is a tool's own count of pages.
+        named = rf"(?<!\[)(?<!\[PDF )(?:{_PAGE_WORD}|\(numbered )(?:\d+ ?[-–] ?)?{page}\b"
         printed = re.compile(rf"{at_an_edge}|{named}", re.MULTILINE | re.IGNORECASE)
         return any(printed.search(text) for text in self.texts)
 

@@ -1,3 +1,4 @@
+import os
 from functools import partial
 
 import pytest
@@ -5,6 +6,9 @@ import pytest
 from roma_engine import ToolError
 from roma_engine.text.strings import mask
 from roma_toolkits.files.inventory import describe
+from roma_toolkits.files.items import Request, list_in_worker
+from roma_toolkits.files.reader import Reader
+from roma_toolkits.paths import PathGuard
 from tests.toolkits.pdf import pdf
 
 
@@ -87,3 +91,24 @@ async def test_the_inventory_gives_counts_and_columns(context):
         "First: contracts/0.txt, contracts/1.txt, contracts/2.txt, contracts/3.txt, contracts/4.txt",
         "Table orders.csv: 2 rows of vendor, amount",
     ]
+
+
+class CrashingReader(Reader):
+    def read(self, file, as_written=False):
+        if file.name == "b.txt":
+            os._exit(1)
+        return super().read(file, as_written)
+
+
+async def test_a_file_that_ends_the_worker_costs_only_its_own_item(context, tmp_path, monkeypatch, pytestconfig):
+    monkeypatch.setenv(
+        "PYTHONPATH", str(pytestconfig.rootpath), prepend=os.pathsep
+    )  # For the worker to find the class.
+    monkeypatch.setattr("roma_toolkits.isolated._idle", [])
+    monkeypatch.setattr("roma_toolkits.isolated.MAX_IDLE", 0)
+    for name in "abc":
+        (context.folder / f"{name}.txt").write_text(name)
+    request = Request(".", "file", size=100, line_numbers=False, seconds=120)
+    result = await list_in_worker(PathGuard(context.folder), CrashingReader("", tmp_path), request)
+    assert [item.content for item in result.items] == ["a", None, "c"]
+    assert "b.txt crashes its parser" in result.items[1].error

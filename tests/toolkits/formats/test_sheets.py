@@ -173,3 +173,13 @@ def test_a_row_that_may_be_data_is_kept(text, rows):
 @pytest.mark.parametrize("text", ["Ann,Rome\nBob,Bern\n", "Ann,Rome,\nBob,Bern,4\nCy,Oslo,5\n"])
 def test_a_header_that_nothing_confirms_is_quoted(text):
     assert "If it is data, add 'Ann, Rome'" in from_text(text).notes[-1]
+
+
+@pytest.mark.parametrize("text", ["Al,5 kg\nBo,6 kg", "Al,true\nBo,false", "Al,EUR 5\nBo,EUR 6"])
+def test_a_first_row_of_measures_or_flags_is_data(text):
+    assert from_text(text).length == 2
+
+
+def test_an_unusual_encoding_is_named():
+    [note] = read_csv("город;продажи\nМосква;100\n".encode("cp1251")).notes
+    assert "guessed as Windows-1251" in note

@@ -97,3 +97,15 @@ def test_pages_are_small_and_lose_nothing(unit):
     with pytest.raises(ToolError, match=f"1 to {len(parts)}"):
         page(text, 0)
     assert page(unit, 1) == unit
+
+
+@pytest.mark.parametrize("name", ["a.pdf", "a.docx", "a.xlsx", "a.eml"])
+def test_a_document_of_no_bytes_is_refused(name):
+    with pytest.raises(ToolError, match=f"{name} is empty"):
+        extract(b"", name)
+
+
+def test_a_binary_body_costs_a_message_nothing_else():
+    document = extract(b"Subject: Totals\n\n" + bytes(range(8)) * 9, "a.eml")
+    assert document.title == "Totals"
+    assert "body of a.eml is binary" in document.unread[0].reason

@@ -1,9 +1,13 @@
-"""Files as the items of a for_each: whole, or by page, row or chunk. This runs in a worker process."""
+"""Files as the items of a for_each: whole, or by page, row or chunk. The listing runs in a worker process."""
 
 import json
+import os
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from roma_engine import Gap, Item, ToolError, ToolResult
@@ -17,7 +21,7 @@ from roma_toolkits.formats.document import Document
 from roma_toolkits.formats.images import check_image
 from roma_toolkits.formats.notes import note_line
 from roma_toolkits.formats.text import IMAGES, pages
-from roma_toolkits.isolated import time_limit
+from roma_toolkits.isolated import isolated, time_limit
 from roma_toolkits.paths import AllowedPath, PathGuard, Skipped
 
 CHUNK_CHARACTERS = 8_000
@@ -25,6 +29,7 @@ MAX_ITEMS = 100_000
 MAX_CHARACTERS = 100_000_000
 MAX_BYTES = 5_000_000_000
 
+_MAX_CRASHES = 10  # The listing starts again after each.
 _NAMES_SHOWN = 5
 _NOTES_SHOWN = 10
 
@@ -40,6 +45,8 @@ class Request:
     seconds: float
     as_written: bool = False
     """Whether HTML keeps its markup even without line numbers."""
+    crashed: tuple[str, ...] = ()
+    """The files that ended a worker, and are not tried again."""
 
 
 @dataclass
@@ -50,7 +57,25 @@ class _Listing:
     characters: int = 0
 
 
-def list_items(guard: PathGuard, reader: Reader, request: Request) -> ToolResult:
+async def list_in_worker(guard: PathGuard, reader: Reader, request: Request) -> ToolResult:
+    """A file that crashes its parser costs only its own items."""
+    deadline = time.monotonic() + request.seconds
+    with TemporaryDirectory(prefix="roma-items-") as folder:
+        current = Path(folder, "current")
+        while True:
+            current.write_bytes(b"")
+            try:
+                return await isolated(list_items, guard, reader, request, current, seconds=request.seconds)
+            except ToolError:
+                name = os.fsdecode(current.read_bytes())
+                seconds_left = deadline - time.monotonic()
+                if not name or seconds_left <= 0 or len(request.crashed) >= _MAX_CRASHES:
+                    raise
+                request = replace(request, crashed=(*request.crashed, name), seconds=seconds_left)
+
+
+def list_items(guard: PathGuard, reader: Reader, request: Request, current: Path = Path(os.devnull)) -> ToolResult:
+    """While a file is being read, `current` holds its name."""
     skipped = Skipped()
     reader = reader.with_ocr_time(request.seconds * OCR_SECONDS_SHARE)
     files = list(unpacked(select(guard, request.path, skipped), attachments=request.by == "row"))
@@ -60,7 +85,10 @@ def list_items(guard: PathGuard, reader: Reader, request: Request) -> ToolResult
 
     listing = _Listing()
     for file in files:
-        for item in _items_or_error(file, reader, request, listing):
+        current.write_bytes(os.fsencode(file.name))
+        items = _items_or_error(file, reader, request, listing)
+        current.write_bytes(b"")
+        for item in items:
             listing.items.append(item)
             listing.characters += len(item.content or "")
         _check_limit(len(listing.items), MAX_ITEMS, "items")
@@ -81,6 +109,8 @@ def _check_limit(count: int, limit: int, unit: str) -> None:
 
 
 def _items_or_error(file: AllowedPath, reader: Reader, request: Request, listing: _Listing) -> list[Item]:
+    if file.name in request.crashed:
+        return [_item(file, error=f"{file.name} crashes its parser. Save it again, or split it.")]
     try:
         if file.suffix in IMAGES and request.by != "row":
             return [_image(file)]

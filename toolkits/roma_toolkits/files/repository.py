@@ -5,10 +5,9 @@ from dataclasses import replace
 from anyio.to_thread import run_sync
 
 from roma_engine import ToolContext, ToolError, ToolResult
-from roma_toolkits.files.items import Request, list_items
+from roma_toolkits.files.items import Request, list_in_worker
 from roma_toolkits.files.reader import Reader
 from roma_toolkits.globs import matching
-from roma_toolkits.isolated import isolated
 from roma_toolkits.paths import PathGuard
 
 
@@ -27,7 +26,7 @@ async def repository_items(reader: Reader, request: Request, context: ToolContex
     async with draft.repository.export(draft.view, names) as folder:
         guard = PathGuard(folder, mask=context.mask)
         everything = replace(request, path=".", as_written=True)
-        listing = await isolated(list_items, guard, reader, everything, seconds=request.seconds)
+        listing = await list_in_worker(guard, reader, everything)
     for item in listing.items or ():
         if item.image:  # A model is shown only the workspace's images.
             item.error = f"{item.name} is an image, and only a repository's text can be read. Narrow the glob."

@@ -13,7 +13,7 @@ from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitCo
 from roma_toolkits import archives
 from roma_toolkits.files.grep import grep
 from roma_toolkits.files.guard import guard_of
-from roma_toolkits.files.items import CHUNK_CHARACTERS, Request, Unit, list_items
+from roma_toolkits.files.items import CHUNK_CHARACTERS, Request, Unit, list_in_worker
 from roma_toolkits.files.reader import OcrLanguage, Reader
 from roma_toolkits.files.reading import deliver, read_lines, read_page, save_image
 from roma_toolkits.files.repository import repository_items
@@ -136,7 +136,7 @@ def toolkit(config: ToolkitConfig) -> Toolkit:
         request = Request(path, by, size, line_numbers, options.items_seconds)
         each_file = reader._replace(file_seconds=options.timeout_seconds)
         found = await repository_items(each_file, request, context)
-        return found or await isolated(list_items, guard, each_file, request, seconds=options.items_seconds)
+        return found or await list_in_worker(guard, each_file, request)
 
     async def mkdir(path: str, context: ToolContext) -> str:
         """Make a folder in the workspace."""

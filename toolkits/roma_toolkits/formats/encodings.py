@@ -10,8 +10,11 @@ _ENCODINGS = (
     "cp932 euc-jp iso2022-jp gb18030 big5 cp949"
 )
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16")
-# Content with one of these labels is mostly cp1252, if it is not Unicode.
-_AS_BROWSERS_READ = dict.fromkeys(("us-ascii", "ascii", "iso-8859-1", "latin1", "utf-8", "utf8"), "cp1252")
+# Content with one of these labels is mostly in a Windows code page, if it is not Unicode.
+_AS_BROWSERS_READ = {
+    **dict.fromkeys(("us-ascii", "ascii", "iso-8859-1", "latin1", "utf-8", "utf8"), "cp1252"),
+    "euc-kr": "cp949",
+}
 _BYTE_ORDER_MARK = "\ufeff"
 _END_OF_FILE_PADDING = "\x1a\x00"
 
@@ -21,6 +24,11 @@ def decode(content: bytes, declared: str = "") -> str:
 
     `declared` is the charset that came with the content, as in a header. It narrows the choice to itself and Unicode.
     """
+    return decode_and_name(content, declared)[0]
+
+
+def decode_and_name(content: bytes, declared: str = "") -> tuple[str, str]:
+    """As `decode`, with the name of the encoding."""
     import chardet
 
     charset = _AS_BROWSERS_READ.get(declared.lower(), declared)
@@ -32,7 +40,7 @@ def decode(content: bytes, declared: str = "") -> str:
     if encoding is None:
         raise ToolError("The content is binary, not text.")
     text = content.decode(encoding, "replace").lstrip(_BYTE_ORDER_MARK).rstrip(_END_OF_FILE_PADDING)
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), encoding
 
 
 def detect(content: bytes) -> str | None:

@@ -25,6 +25,7 @@ _HTML_START = re.compile(r"\s*<(!doctype html|html)", re.I)
 _MARKDOWN_TITLE = re.compile(r"\s*# +(.{1,200})")
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.I)
 _OFFICE_SIGNATURES = (ZIP_SIGNATURE, OLD_OFFICE_SIGNATURE, b"{\\rtf")
+_NEVER_EMPTY = (".pdf", ".eml", *office.SUFFIXES, *WORKBOOKS)  # Even a blank one has some bytes.
 _ENCRYPTED_OFFICE = "EncryptedPackage".encode("utf-16-le")
 _REMEDIES = {
     ".parquet": "is a table, not text. Query it with the data toolkit, or list it by row.",
@@ -49,6 +50,8 @@ def read_document(content: bytes, name: str, media_type: str = "", as_written: b
     """As `extract`, but a scan is a document with unread pages. `as_written` keeps the markup of HTML and notebooks."""
     label = name or "The content"
     suffix = os.path.splitext(name)[1].lower()
+    if not content and suffix in _NEVER_EMPTY:
+        raise ToolError(f"{label} is empty, with 0 bytes. Save or download it again.")
     with parsing(label):
         if _is_pdf(content, name.lower(), media_type.lower()):
             return read_pdf(content, label)

@@ -77,11 +77,19 @@ def _add_part(mail: Mail, part: Any, label: str) -> None:
     elif kind.startswith("image/") and "Content-ID" in part and not part.is_attachment():
         mail.pictures += 1
     elif kind.startswith(("text/", "multipart/")) and not is_attached:
-        text = decode(part.get_payload(decode=True), part.get_content_charset() or "")
+        text = _body_text(mail, part, label)
         mail.blocks.append(read_html(text, label).text if kind == "text/html" else text.strip())
     elif kind not in _SIGNATURES:
         name = name or f"attachment{mimetypes.guess_extension(kind) or ''}"
         mail.attachments.append((name, part.get_payload(decode=True)))
+
+
+def _body_text(mail: Mail, part: Any, label: str) -> str:
+    try:
+        return decode(part.get_payload(decode=True), part.get_content_charset() or "")
+    except ToolError:  # The headers and attachments are still worth reading.
+        mail.unread.append(Unread(f"The body of {label} is binary, not text, and is unread."))
+        return ""
 
 
 def _wanted_parts(part: Any) -> list[Any]:

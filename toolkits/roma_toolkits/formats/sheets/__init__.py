@@ -2,7 +2,7 @@
 
 from roma_engine import ToolError
 from roma_toolkits.formats.delimited import split, unfenced
-from roma_toolkits.formats.encodings import decode
+from roma_toolkits.formats.encodings import decode_and_name
 from roma_toolkits.formats.parsing import OLD_OFFICE_SIGNATURE, ZIP_SIGNATURE
 from roma_toolkits.formats.sheets.grids import from_grid, left_out_table
 from roma_toolkits.formats.sheets.records import from_json
@@ -10,6 +10,8 @@ from roma_toolkits.formats.sheets.sheet import Sheet
 from roma_toolkits.formats.sheets.workbooks import WORKBOOKS, from_workbook
 
 LEFT_OUT = ": left out"  # Ends the name of a table of left-out rows. No worksheet can have a colon in its name.
+# Any other may be a wrong guess: the byte that is £ in Western Europe is Ł in the East.
+_USUAL_ENCODINGS = ("ascii", "utf", "windows-1252", "cp1252")
 
 
 def read_sheets(content: bytes, suffix: str) -> dict[str, Sheet]:
@@ -40,9 +42,12 @@ def _read(content: bytes, suffix: str) -> dict[str, Sheet]:
         raise ToolError("The file is empty. Export it again.")
     if content.startswith((ZIP_SIGNATURE, OLD_OFFICE_SIGNATURE)):
         return from_workbook(content)
-    text = decode(content)
+    text, encoding = decode_and_name(content)
     if suffix in (".json", ".jsonl", ".ndjson"):
         return from_json(unfenced(text))
     if suffix in WORKBOOKS and text.lstrip().startswith("<"):
         raise ToolError("It is XML, not a workbook. Open it in a spreadsheet, and save it as xlsx.")
-    return {"": from_text(text)}
+    sheet = from_text(text)
+    if not encoding.lower().startswith(_USUAL_ENCODINGS):
+        sheet.notes.append(f"The encoding was guessed as {encoding}. If a character looks wrong, save it as UTF-8")
+    return {"": sheet}

@@ -14,8 +14,11 @@ _YEAR = re.compile(r"(18|19|20|21)\d\d")
 _DATE = re.compile(r"\d{4}[-/]\d\d?([-/]\d\d?([ T]\d.*)?)?|\d\d?[-/]\d{4}|\d\d?[-/.]\d\d?[-/.]\d{2,4}( \d.*)?")
 _MISSING = re.compile(r"(?i)#?n/a|null")
 _ADDRESS = re.compile(r"https?://\S+|[\w.+-]+@[\w-]+\.[\w.-]+")
+_FLAG = re.compile(r"(?i)true|false")
+_MEASURE = re.compile(r"-?\d[\d.,]* ?[^\W\d]{1,3}|[A-Z]{3} \d[\d.,]*")  # Such as 5 kg or EUR 5.
+_DATA_IF_REPEATED = ("year", "date", "address", "flag", "measure")
 
-Kind = Literal["empty", "label", "year", "date", "number", "address", "missing"]
+Kind = Literal["empty", "label", "year", "date", "number", "address", "flag", "measure", "missing"]
 
 
 def find_header(grid: list[Row]) -> int | None:
@@ -74,11 +77,11 @@ def _is_header_with_gaps(grid: list[Row], index: int, full: int) -> bool:
 
 
 def _is_data(grid: list[Row], index: int) -> bool:
-    """Each column votes. A number or n/a is data; a year, date or address is a name unless more stand below it."""
+    """Each column votes. A number or n/a is data; a year, date or the like is a name unless more stand below it."""
     for_data = 0
     for_header = 0
     for kind, below in _kinds(grid, index):
-        if kind in ("number", "missing") or (kind in ("year", "date", "address") and kind == below):
+        if kind in ("number", "missing") or (kind in _DATA_IF_REPEATED and kind == below):
             for_data += 1
         elif kind != "empty" and below not in ("label", "empty"):
             for_header += 1
@@ -106,6 +109,10 @@ def _kind(cell: Any) -> Kind:
         return "missing"
     if _ADDRESS.fullmatch(text):
         return "address"
+    if _FLAG.fullmatch(text):
+        return "flag"
+    if _MEASURE.fullmatch(text):
+        return "measure"
     if text and is_labels([cell]):
         return "label"
     if text.startswith("#") or not re.search(r"\d", text):  # A missing value says nothing about its column.
