@@ -121,7 +121,7 @@ class Runs:
         """It resumes nothing. An interrupted run has the guidance when it goes on."""
         run = await self.get(caller, given.run_id)
         await steering.add(self.store, run, _scrubbed(given))
-        if await self.store.waiting_steps(run.id, "own_model", limit=1) and self.is_working(run):
+        if self.is_working(run) and await self._asks_the_host(run):
             await self.wait(caller, run.id, REQUESTS_WRITTEN_SECONDS)
         await steering.amend_requests(self.store, run)
         return run.id
@@ -311,8 +311,11 @@ class Runs:
         """Whether the run waits for the host's replies, although models have been configured since."""
         if not run.idle or not await self.store.waiting_steps(run.id, "own_model", limit=1):
             return False
+        return not await self._asks_the_host(run)
+
+    async def _asks_the_host(self, run: RunRecord) -> bool:
         services = self.wiring.services(settings.load(), await self.store.spec(run.id))
-        return not any(isinstance(model, Host) for name, model in services.models.items() if name != "default")
+        return any(isinstance(model, Host) for name, model in services.models.items() if name != "default")
 
     async def _cancel_nested_runs(self, run: RunRecord) -> None:
         """A tool call that starts a nested run stores a `handle` step below its own path."""

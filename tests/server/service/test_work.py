@@ -6,6 +6,8 @@ from collections import Counter
 import anyio
 import pytest
 
+from roma_engine.roles import news
+from roma_server.service import runs
 from roma_server.service.delegation import work
 from tests.harness import Refused, cli, inside
 from tests.items import each, items_of, listing, reading, table_of, write_contracts
@@ -293,3 +295,25 @@ async def test_a_later_turn_brings_the_guidance_that_its_worker_missed(home):
         [second] = await worker.call(answers=[{"id": first["id"], "text": call}])
     assert second["prompt"].startswith("[Goes on from")
     assert second["prompt"].count("Round it.") == 1
+
+
+async def test_guidance_reaches_a_first_request_that_was_being_written_as_it_came(home, monkeypatch):
+    has_looked = anyio.Event()
+    read_guidance = news.guidance
+
+    async def read_too_early(at):
+        sections = await read_guidance(at)
+        has_looked.set()
+        while not await at.run.store.steers(at.run.id):
+            await at.run.store.signal(at.run.id).wait(0.01)
+        await anyio.sleep(0.05)  # Writing the rest of the request takes a moment.
+        return sections
+
+    monkeypatch.setattr(news, "guidance", read_too_early)
+    monkeypatch.setattr(runs, "REQUESTS_WRITTEN_SECONDS", 30)
+    async with inside() as host:
+        started, [worker] = await delegate(host, 1, workers=1, wait_seconds=0)
+        await has_looked.wait()
+        await host.steer(run_id=started["run_id"], feedback="Round it.")
+        [request] = await worker.call()
+    assert "Round it." in request["prompt"]
