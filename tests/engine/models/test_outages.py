@@ -154,3 +154,12 @@ async def test_credit_that_calls_in_flight_hold_is_waited_for():
     with canned(lambda seen: refusal) as server, pytest.raises(Setback) as raised:
         await ProviderModel(ModelSettings(model="openrouter/a/x", api_base=server.url, api_key="sk-key")).send(PROBE)
     assert (raised.value.fault.code, raised.value.fault.retry_after) == ("rate_limited", 2)
+
+
+async def test_a_runs_only_leaf_that_always_fails_is_no_outage(home):
+    with provider(lambda call: error(500, "Cannot.") if call.task == "root" else None) as model:
+        (home / "roma.toml").write_text(f"{OFF}{model.settings()}")
+        async with inside() as host:
+            result = await host.solve(goal="root", wait_seconds=120)
+    assert (result["status"], result["error"]["code"]) == ("failed", "provider_error")
+    assert len(model.calls) <= 12

@@ -7,6 +7,7 @@ import pytest
 
 from roma_engine.models.protocol import Message, Request, ToolSpec
 from roma_engine.models.provider import ProviderModel
+from roma_engine.models.provider.media import MediaModel, Order
 from roma_engine.models.retries import Setback
 from roma_engine.models.settings import ModelSettings
 from tests.engine.models.canned import Error, Stream, canned, chat, chunk, claude, gemini, output_text, response
@@ -163,3 +164,12 @@ async def test_a_window_that_a_refusal_states_is_learnt():
             await model.send(request())
         traits = await model.traits()
     assert traits.prompt_characters / 3 + traits.max_tokens <= 4096
+
+
+async def test_an_option_that_a_media_error_quotes_is_hidden():
+    options = {"extra_headers": {"x-team": "private-team-value"}}
+    with canned(lambda seen: Error(400, {"message": "Bad header private-team-value"})) as server:
+        model = MediaModel(ModelSettings(model="openai/x", api_base=server.url, api_key="sk-key", options=options))
+        with pytest.raises(Setback, match="Bad header") as raised:
+            await model.make(Order("image", "A cat"))
+    assert "private-team-value" not in str(raised.value)

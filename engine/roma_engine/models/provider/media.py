@@ -7,6 +7,7 @@ import re
 import wave
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import anyio
@@ -17,6 +18,7 @@ from roma_engine.models.protocol import CHARACTERS_A_TOKEN
 from roma_engine.models.provider import adapter
 from roma_engine.models.retries import Setback
 from roma_engine.models.settings import MILLION, ModelSettings
+from roma_engine.text.strings import scrub
 from roma_engine.values.tasks import Usage
 
 # What is supposed before a provider has answered. Each is on the dear side of the usual.
@@ -61,7 +63,9 @@ class MediaModel:
                 return await _picture_in(response), spent
         except Exception as error:  # LiteLLM lets through the errors of every library beneath it.
             if spent is None:
-                raise Setback(classify(error)) from None
+                fault = classify(error, order.text)
+                message = scrub(fault.message, self._settings.secrets(every_option=True))
+                raise Setback(replace(fault, message=message)) from None
             reason = f"The provider answered, but no image could be had from its reply ({type(error).__name__})."
             raise Setback(Fault("bad_reply", reason), spent) from None
 
