@@ -16,7 +16,6 @@ from roma_engine.runtime.journal import dump
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.text.strings import scrub
 from roma_engine.values.spec import ROOT, Spec
-from roma_engine.values.tasks import Override
 from roma_server.config import profiles
 from roma_server.config.settings import KINDS, ROLES, Settings
 from roma_server.contract import arguments
@@ -185,7 +184,7 @@ class OneCall:
                 profile=self._profile,
                 prompts={"aggregator": self._instructions},
             )
-            given = finished_step("0.1", "override", dump(Override(result=scrub(text, secrets))))
+            given = given_result(1, Result(text=scrub(text, secrets)))
             return await create_run(self._runs.wiring, self._settings, OPERATOR, spec, [given], request_id=request_id)
 
         return Job(key, self._limits.max_cost_usd, start)
@@ -203,6 +202,16 @@ class Judge(OneCall):
         subject = Subtask(id="reply", goal=f"The answer of run {run_id}", atomic=True)
         schema = {"type": "object", "properties": {"grade": {"enum": GRADES}}, "required": ["grade"]}
         return self.ask(digest(self.name, run_id, goal), goal, subject, both_ends(reply, JUDGED_CHARACTERS), schema)
+
+
+def given_result(number: int, result: Result) -> Step:
+    """The step by which a subtask of the root is done from the start.
+
+    It is no override, since the aggregator would be told that a person wrote it, and to take it as right.
+    """
+    step = finished_step(f"{ROOT}.{number}", "result", dump(result))
+    step.outcome = result.status
+    return step
 
 
 def both_ends(text: str, length: int) -> str:

@@ -129,7 +129,7 @@ def test_a_judgement_is_one_call_without_tools_and_a_failed_one_is_no_grade(benc
     assert (found["exit"], grades(found)) == (3, ["correct", "incorrect", "not_attempted", None])
     assert found["arms"]["roma"]["accuracy"] == pytest.approx(1 / 3, abs=1e-4) and "--retry" in found["next"]
     [call] = [call for call in bench.calls if "gold1" in call.text]
-    assert not call.tools and "Final answer: Gold1" in call.text
+    assert not call.tools and "Final answer: Gold1" in call.text and "<feedback" not in call.text
     verdicts["4"] = {"grade": "correct"}
     assert bench.run("--judge", "--retry")["exit"] == 0 and len(bench.calls) == 1
 

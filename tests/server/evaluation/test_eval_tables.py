@@ -161,3 +161,33 @@ def test_cells_in_the_wrong_rows_are_right_only_by_column():
     gold = [{"a": Cell(1, 1), "b": Cell(1, 1)}, {"a": Cell(2, 2), "b": Cell(2, 2)}]
     given = [{"a": 1, "b": 2}, {"a": 2, "b": 1}]
     assert is_right(gold, given, ["a"]) and not is_right(gold, given, ["a", "b"])
+
+
+PIPELINE = """
+goal = "Sort the towns"
+subtasks = [
+    { id = "towns", goal = "List the towns", atomic = true },
+    { id = "notes", goal = "Describe {item}", for_each = "towns", atomic = true },
+    { id = "sizes", goal = "Is it big? {item}", for_each = "notes", output_schema = { type = "boolean" } },
+    { id = "essay", goal = "Write it up", depends_on = ["sizes"] },
+]
+"""
+
+
+def test_a_pipeline_over_a_models_list_is_run_only_as_far_as_its_table(commands, tmp_path):
+    (tmp_path / "towns.toml").write_text(PIPELINE)
+    (tmp_path / "labels.csv").write_text("item,value\nRome,yes\nRye,yes\n")
+    replies = {"List the towns": ["Rome", "Rye", "Ely"], "Describe Rome": "vast", "Describe Rye": "tiny"}
+    commands.use(lambda call: replies.get(call.task, "vast" in call.task))
+    found = commands.json("eval", tmp_path / "labels.csv", "--recipe", tmp_path / "towns.toml")
+    assert [row["grade"] for row in found["rows"]] == ["correct", "incorrect"]
+    assert sorted(call.task for call in commands.calls) == sorted([*replies, "Is it big? tiny", "Is it big? vast"])
+
+
+def test_with_the_host_as_the_model_a_table_waits_for_its_replies(commands, tickets):
+    words = ("eval", tickets, *CLASSIFY, "--limit", 1)
+    found = commands.json(*words)
+    [waiting] = found["pending"]
+    assert found["exit"] == 4 and "none of 1 graded" in commands.invoke(*words).stdout
+    commands.invoke("respond", waiting["run_id"], waiting["requests"][0]["id"], '{"label": "bug"}')
+    assert commands.json(*words)["arms"]["roma"]["correct"] == 1

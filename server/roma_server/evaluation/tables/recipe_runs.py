@@ -17,14 +17,13 @@ from roma_engine.text.strings import scrub
 from roma_engine.values.tables import OWN_COLUMNS, Table
 from roma_server.config.settings import Settings
 from roma_server.contract import arguments
-from roma_server.evaluation.jobs import OPERATOR, Job, Solver, digest
+from roma_server.evaluation.jobs import OPERATOR, Job, Solver, digest, given_result
 from roma_server.evaluation.scheduler import Scheduler
 from roma_server.evaluation.tables.labels import Example, Labelled, Labels, Shape
 from roma_server.evaluation.tables.marks import Mark, choose_table, read_table, table_names
 from roma_server.recipes import catalogue
 from roma_server.recipes.filling import expand
 from roma_server.service import copies
-from roma_server.service.create import finished_step
 
 ITEMS_A_COSTLY_RUN = 100  # Where each run must copy the files or redo other subtasks, it takes about this many items.
 
@@ -142,9 +141,7 @@ class RecipeRuns:
             subtasks=[subtask.model_copy(update={"review": False}) for subtask in plan],
             combine="last",
         )
-        steps = [finished_step(f"0.{number}", "result", dump(result)) for number, result in results.items()]
-        for step in steps:
-            step.outcome = "completed"
+        steps = [given_result(number, result) for number, result in results.items()]
         job = await self._scheduler.admit(self.solver.job_of(given, key, steps, verify="off"))
         self.jobs[key] = job
         return job
