@@ -20,7 +20,7 @@ from types import SimpleNamespace
 import anyio
 
 from roma_engine import ToolkitConfig
-from roma_toolkits.files import documents
+from roma_toolkits.files.library import documents
 
 
 def read_lines(path):

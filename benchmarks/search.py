@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from unittest.mock import patch
 
 from benchmarks.rig import fresh_home
-from roma_engine.storage.search import index_goal
+from roma_engine.storage.tables.search import index_goal
 from tests.harness import inside
 from tests.team import postgres_server
 

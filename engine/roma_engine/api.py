@@ -12,8 +12,8 @@ from roma_engine.models.provider import ProviderModel
 from roma_engine.models.settings import ModelSettings
 from roma_engine.owner import open_run, own
 from roma_engine.roles.model_roles import ModelRoles
+from roma_engine.runtime.limits.slots import Slots
 from roma_engine.runtime.run import Roles, Services
-from roma_engine.runtime.slots import Slots
 from roma_engine.storage.databases.sqlite import open_sqlite
 from roma_engine.storage.leases import CONTEND_SECONDS, Contender
 from roma_engine.storage.store import Store

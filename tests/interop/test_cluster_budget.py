@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from roma_engine import Failure, Limits
-from roma_engine.runtime.budget import Amount, Claim
+from roma_engine.runtime.limits.budget import Amount, Claim
 from roma_server.cluster import tables
 from roma_server.cluster.budget import SharedBudget
 from tests.harness import inside

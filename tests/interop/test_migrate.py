@@ -10,8 +10,8 @@ import anyio
 import pytest
 
 from roma_engine import RomaError
-from roma_engine.storage.claims import Waiting
-from roma_engine.storage.writes import Write
+from roma_engine.storage.tables.claims import Waiting
+from roma_engine.storage.tables.writes import Write
 from roma_server.app import open_runs
 from roma_server.contract.caller import Caller
 from roma_server.identity import tokens

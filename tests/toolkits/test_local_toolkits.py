@@ -10,8 +10,8 @@ from roma_engine import ToolkitConfig
 from roma_toolkits import calculator
 from roma_toolkits.code import toolkit as code
 from roma_toolkits.data import toolkit as data
-from roma_toolkits.files import documents
 from roma_toolkits.files import toolkit as files
+from roma_toolkits.files.library import documents
 from tests.toolkits.context import Context
 
 MODULES = (files, calculator, code, data, documents)
@@ -23,7 +23,7 @@ import pathlib, sys
 from roma_engine import ToolkitConfig
 from roma_toolkits.code import toolkit as code
 from roma_toolkits.data import toolkit as data
-from roma_toolkits.files import documents
+from roma_toolkits.files.library import documents
 from roma_toolkits.files import toolkit as files
 from roma_toolkits.data import large_results
 from roma_toolkits import calculator

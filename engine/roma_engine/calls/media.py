@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from roma_engine.errors import Failure, Interruption, ToolError
 from roma_engine.models.provider.media import MediaModel, Order
 from roma_engine.models.retries import ATTEMPTS, Setback, as_error, backoff_seconds, is_hopeless
-from roma_engine.runtime.budget import Claim
 from roma_engine.runtime.journal import dump
+from roma_engine.runtime.limits.budget import Claim
 from roma_engine.runtime.run import Place
 from roma_engine.storage.records import Step
 from roma_engine.storage.workspace import REFERENCES

@@ -17,8 +17,8 @@ from roma_engine.models.fallback import WithFallback
 from roma_engine.models.health import Health
 from roma_engine.models.protocol import Host, Model, Reply, Request, Traits, as_prompt, estimate, reply_tokens
 from roma_engine.models.retries import PROBE, Rates, Remote, Setback, get_reply
-from roma_engine.runtime.budget import Claim, Reservation
 from roma_engine.runtime.journal import dump
+from roma_engine.runtime.limits.budget import Claim, Reservation
 from roma_engine.runtime.run import Place, Run
 from roma_engine.storage.records import Step
 from roma_engine.text.strings import scrub

@@ -8,7 +8,7 @@ import re
 
 from roma_engine.calls.consent import Outcome, doubtful_calls, refusal
 from roma_engine.runtime.run import Place, Run
-from roma_engine.storage.writes import Write, call_in_brief
+from roma_engine.storage.tables.writes import Write, call_in_brief
 from roma_engine.support.json_values import call_key
 from roma_engine.text.strings import shorten
 from roma_engine.values.tasks import Approval

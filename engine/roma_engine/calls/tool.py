@@ -24,8 +24,8 @@ from roma_engine.errors import (
     unknown,
 )
 from roma_engine.runtime.activity import Gate
-from roma_engine.runtime.budget import Amount
 from roma_engine.runtime.journal import dump
+from roma_engine.runtime.limits.budget import Amount
 from roma_engine.runtime.run import Place
 from roma_engine.storage.records import UNKNOWN, Step
 from roma_engine.storage.writer import Fenced

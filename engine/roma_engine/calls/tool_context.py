@@ -18,10 +18,10 @@ from roma_engine.calls.search import search_web
 from roma_engine.models.protocol import Reply
 from roma_engine.models.provider.media import Order
 from roma_engine.runtime.activity import Fork
-from roma_engine.runtime.allowances import Allowance, Stage, spending_by_call
-from roma_engine.runtime.budget import NOTHING, Amount, part_of_free, passed
 from roma_engine.runtime.drafts import draft_at
 from roma_engine.runtime.journal import Output, dump
+from roma_engine.runtime.limits.allowances import Allowance, Stage, spending_by_call
+from roma_engine.runtime.limits.budget import NOTHING, Amount, part_of_free, passed
 from roma_engine.runtime.run import Place, Run, trace_ids
 from roma_engine.storage.records import Step
 from roma_engine.support.json_values import call_key

@@ -11,7 +11,7 @@ from roma_engine.loop.for_each import parts
 from roma_engine.loop.for_each.plan import counts_as_items, over_limit_gap, plan_items
 from roma_engine.loop.node import Node
 from roma_engine.loop.review import plan_needs_review, review_plan, reviews_root_plan
-from roma_engine.runtime.budget import exhausted
+from roma_engine.runtime.limits.budget import exhausted
 from roma_engine.runtime.run import Place
 from roma_engine.storage.records import ITEMS, Step
 from roma_engine.values.spec import LIMIT_CODES

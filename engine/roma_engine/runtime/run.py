@@ -10,10 +10,10 @@ from typing import Any, Protocol, TypeVar, cast
 from roma_engine.models.protocol import Host, Model
 from roma_engine.models.provider.media import MediaModel
 from roma_engine.runtime.activity import Activity
-from roma_engine.runtime.allowances import still_held
-from roma_engine.runtime.budget import Budget, Clock, LocalBudget
 from roma_engine.runtime.journal import Journal, Output, dump
-from roma_engine.runtime.slots import Slots
+from roma_engine.runtime.limits.allowances import still_held
+from roma_engine.runtime.limits.budget import Budget, Clock, LocalBudget
+from roma_engine.runtime.limits.slots import Slots
 from roma_engine.runtime.tool_session import ToolSession
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store

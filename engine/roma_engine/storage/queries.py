@@ -10,7 +10,7 @@ from typing import Literal
 from roma_engine.errors import NotFound
 from roma_engine.storage.database import Database, Row
 from roma_engine.storage.records import ITEMS, RUN_COLUMNS, STEP_COLUMNS, USAGE, Lease, RunRecord, Step, digests, unpack
-from roma_engine.storage.search import Search
+from roma_engine.storage.tables.search import Search
 from roma_engine.values.spec import ROOT, Spec
 from roma_engine.values.steering import STEER, Steer
 from roma_engine.values.tasks import Usage

@@ -8,13 +8,13 @@ from weakref import WeakValueDictionary
 import anyio
 
 from roma_engine.errors import DiskFull, StoreError
-from roma_engine.storage import claims, search
 from roma_engine.storage.database import Database, Transaction
-from roma_engine.storage.identities import Identities
 from roma_engine.storage.queries import Queries
 from roma_engine.storage.records import Lease, RunRecord, Step
+from roma_engine.storage.tables import claims, search
+from roma_engine.storage.tables.identities import Identities
+from roma_engine.storage.tables.writes import Writes
 from roma_engine.storage.writer import ADD_USAGE, Author, Fenced, StepWriter, put_steps
-from roma_engine.storage.writes import Writes
 from roma_engine.values.spec import Spec
 from roma_engine.values.tasks import Usage
 

@@ -13,8 +13,8 @@ from roma_engine.history.tree import read_tree
 from roma_engine.text.strings import shorten
 from roma_server.config.settings import load
 from roma_server.contract.caller import Caller
+from roma_server.service.replies.traces import moment, node_entry, step_entry
 from roma_server.service.runs import Runs
-from roma_server.service.traces import moment, node_entry, step_entry
 from roma_server.terminal import dollars, inert, one_line
 from roma_toolkits.isolated import isolated
 from roma_toolkits.report import run_tables

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from hashlib import sha256
 
 from roma_engine import Limits, Usage
-from roma_engine.runtime.budget import NOTHING, Amount, Claim, Reservation, grant, part_of_free
+from roma_engine.runtime.limits.budget import NOTHING, Amount, Claim, Reservation, grant, part_of_free
 from roma_engine.storage.database import Disconnected
 from roma_engine.storage.records import RunRecord
 from roma_engine.storage.store import Store

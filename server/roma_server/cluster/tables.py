@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from roma_engine.runtime.budget import Amount, Claim
+from roma_engine.runtime.limits.budget import Amount, Claim
 from roma_engine.storage.database import Database, Row, Transaction
 from roma_engine.storage.records import RunRecord
 from roma_engine.storage.store import LEASE_SECONDS, Store

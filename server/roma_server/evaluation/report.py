@@ -15,7 +15,7 @@ from roma_server.evaluation import scoring
 from roma_server.evaluation.arms import Evaluation, Row
 from roma_server.evaluation.jobs import GRADES, Job
 from roma_server.evaluation.scheduler import Scheduler
-from roma_server.service.state import usage_of
+from roma_server.service.replies.state import usage_of
 from roma_server.terminal import describe_approval, dollars, one_line
 
 Record = dict[str, Any]

@@ -9,8 +9,8 @@ from typing import Any
 
 from roma_engine import RomaError
 from roma_engine.storage.database import Transaction
-from roma_engine.storage.identities import Spending
 from roma_engine.storage.store import Store
+from roma_engine.storage.tables.identities import Spending
 from roma_engine.values.spec import Spec
 from roma_server.config.settings import Quota, Settings
 from roma_server.contract.caller import Caller

@@ -6,8 +6,8 @@ from hashlib import sha256
 
 from roma_engine import RomaError
 from roma_engine.errors import NotFound, unknown
-from roma_engine.storage.identities import Identity
 from roma_engine.storage.store import Store
+from roma_engine.storage.tables.identities import Identity
 from roma_server.contract.caller import Caller
 
 PREFIX = "roma_"

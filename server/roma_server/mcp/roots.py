@@ -19,7 +19,7 @@ from roma_server.config import settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
 from roma_server.mcp.wire import PROTOCOL_2026, RequestContext
-from roma_server.service import project
+from roma_server.service.inputs import project
 
 ANSWER_SECONDS = 5  # A host answers without asking its user, so this is ample.
 SILENCE_SECONDS = 300  # How long a host that did not answer is left alone, so that not every call waits for it.

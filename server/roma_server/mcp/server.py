@@ -20,13 +20,14 @@ from roma_server.config import settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
 from roma_server.contract.verbs import VERBS
-from roma_server.mcp import confirm, prompts, resources, sdk, tasks
-from roma_server.mcp.app import ViewerApp
+from roma_server.mcp import confirm, sdk
+from roma_server.mcp.features import prompts, resources, tasks
+from roma_server.mcp.features.app import ViewerApp
+from roma_server.mcp.features.subscriptions import Subscriptions, background
 from roma_server.mcp.roots import HostRoots
-from roma_server.mcp.subscriptions import Subscriptions, background
 from roma_server.mcp.tools import INSTRUCTIONS, tool_list
 from roma_server.mcp.wire import RequestContext, caller_of, progress_message, tool_result
-from roma_server.service.fitting import clipped
+from roma_server.service.replies.fitting import clipped
 from roma_server.service.runs import Runs
 
 QUIET_SECONDS = 10  # Hosts that see no progress for long give up on a call.

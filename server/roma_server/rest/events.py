@@ -7,8 +7,8 @@ from roma_engine import RomaError
 from roma_engine.history.tree import Node
 from roma_server.contract.caller import Caller
 from roma_server.contract.results import Json, Refusal
+from roma_server.service.replies.traces import node_entry
 from roma_server.service.runs import Runs
-from roma_server.service.traces import node_entry
 
 NODES_AN_EVENT = 250
 Event = dict[str, str]

@@ -16,8 +16,8 @@ from roma_server.contract.verbs import input_schema
 from roma_server.rest.events import run_events
 from roma_server.rest.uploads import upload_routes
 from roma_server.rest.wire import DATA_HEADERS, REFUSED_ERRORS, read_body, read_trace_query, refuse, reply
+from roma_server.service.replies.state import mime_type
 from roma_server.service.runs import Runs
-from roma_server.service.state import mime_type
 from roma_server.viewer import page, views
 
 SEND_SECONDS = 60  # A client that takes no event for this long is dropped.

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from roma_server.contract import results
 from roma_server.contract.caller import caller_of_request
 from roma_server.rest.wire import DATA_HEADERS, reply
-from roma_server.service.uploads import Uploads
+from roma_server.service.inputs.uploads import Uploads
 
 UploadId = Annotated[str, Path(description="A name of your choice for a set of files.")]
 _ANY_CONTENT = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}

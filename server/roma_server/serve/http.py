@@ -19,7 +19,7 @@ from roma_server.config import settings
 from roma_server.mcp.server import RomaServer
 from roma_server.rest.routes import rest_app
 from roma_server.serve.guard import guarded
-from roma_server.service import uploads
+from roma_server.service.inputs import uploads
 from roma_server.terminal import say
 
 GRACE_SECONDS = 2  # How long a shutdown waits for requests. Event streams never end by themselves.

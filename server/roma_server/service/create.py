@@ -22,9 +22,9 @@ from roma_server.config.settings import KINDS, Settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
 from roma_server.identity import quotas
-from roma_server.service import agents, copies, input_files, project, repositories
 from roma_server.service.answers import check_plan
-from roma_server.service.state import OPENING_WARNINGS
+from roma_server.service.inputs import agents, copies, input_files, project, repositories
+from roma_server.service.replies.state import OPENING_WARNINGS
 from roma_server.wiring.services import Wiring
 
 LONGEST_CHAIN = 3

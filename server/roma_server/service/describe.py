@@ -15,10 +15,10 @@ from roma_server.contract.caller import Caller
 from roma_server.contract.results import Description, Executor, Identity, Recipe
 from roma_server.identity import quotas
 from roma_server.recipes import catalogue
-from roma_server.service import agents
-from roma_server.service.fitting import LARGEST_RESULT, clipped, weight
-from roma_server.service.input_files import exposes_runs
-from roma_server.service.project import explain_roots
+from roma_server.service.inputs import agents
+from roma_server.service.inputs.input_files import exposes_runs
+from roma_server.service.inputs.project import explain_roots
+from roma_server.service.replies.fitting import LARGEST_RESULT, clipped, weight
 from roma_server.wiring.models import media_models
 from roma_server.wiring.services import Wiring
 

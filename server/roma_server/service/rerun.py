@@ -18,11 +18,11 @@ from roma_server.config import profiles
 from roma_server.config.settings import Settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
-from roma_server.service import agents, copies, project, repositories
 from roma_server.service.answers import check_result
 from roma_server.service.create import limits_for, new_workspace, store_run, warning_steps
-from roma_server.service.input_files import check_roots, some_of
-from roma_server.service.state import OPENING_WARNINGS
+from roma_server.service.inputs import agents, copies, project, repositories
+from roma_server.service.inputs.input_files import check_roots, some_of
+from roma_server.service.replies.state import OPENING_WARNINGS
 from roma_server.wiring.services import Wiring
 
 _NO_ORIGINS = "That run did not record where its files came from, so its copies are used. To read them anew, use solve."

@@ -12,9 +12,9 @@ from roma_engine import RomaError, ToolError
 from roma_engine.errors import DiskFull, NotFound
 from roma_engine.history.tree import Node, read_tree
 from roma_engine.models.protocol import Host
-from roma_engine.storage.claims import HostMode
 from roma_engine.storage.queries import no_such_run
 from roma_engine.storage.records import RunRecord, Step
+from roma_engine.storage.tables.claims import HostMode
 from roma_engine.storage.workspace import history
 from roma_engine.text.strings import scrub
 from roma_engine.tools.toolbox import Toolbox
@@ -25,13 +25,14 @@ from roma_server.contract.caller import Caller
 from roma_server.detach import refuse_in_host_mode
 from roma_server.recipes.filling import expand
 from roma_server.runner import Runner
-from roma_server.service import answers, changes, fitting, state, steering, traces
+from roma_server.service import answers, steering
 from roma_server.service.create import create_from_arguments
 from roma_server.service.delegation import work
 from roma_server.service.describe import describe
 from roma_server.service.hosting.prompts import asks_for_whole
+from roma_server.service.replies import changes, fitting, state, traces
+from roma_server.service.replies.standing import Dropped, find_dropped
 from roma_server.service.rerun import create_rerun
-from roma_server.service.standing import Dropped, find_dropped
 from roma_server.wiring.services import Wiring
 
 PROGRESS_SECONDS = 0.5

@@ -18,9 +18,9 @@ from roma_engine.values.spec import ROOT
 from roma_server.config import profiles, settings
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
-from roma_server.service import traces
+from roma_server.service.replies import traces
+from roma_server.service.replies.state import count_pending
 from roma_server.service.runs import Runs, State
-from roma_server.service.state import count_pending
 from roma_server.viewer.about import about
 from roma_server.viewer.jobs import facts, previews, rows
 from roma_server.viewer.markdown import Element, elements

@@ -13,8 +13,8 @@ from roma_engine.models.fallback import WithFallback
 from roma_engine.models.protocol import Host, Model
 from roma_engine.models.provider import ProviderModel, close_connections
 from roma_engine.models.settings import ModelSettings
+from roma_engine.runtime.limits.slots import Slots
 from roma_engine.runtime.run import Run, Services
-from roma_engine.runtime.slots import Slots
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
 from roma_engine.storage.workspace import Blobs, Workspace

@@ -28,7 +28,7 @@ BUILT_IN = {
     "media": "media",
     "repo": "repo.toolkit",
     "web": "web.toolkit",
-    "documents": "files.documents",
+    "documents": "files.library.documents",
     "coingecko": "crypto.coingecko",
     "binance": "crypto.binance",
     "defillama": "crypto.defillama",

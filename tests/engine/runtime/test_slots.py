@@ -1,6 +1,6 @@
 import anyio
 
-from roma_engine.runtime.slots import Slots
+from roma_engine.runtime.limits.slots import Slots
 
 
 async def order_of(size, wishes):

@@ -176,5 +176,5 @@ def test_the_command_says_what_it_lacks(home, monkeypatch):
 async def test_a_stdio_server_loads_neither_textual_nor_the_tracing_sdk(home):
     variables = {name: value for name, value in environment(home).items() if not name.startswith("OTEL_")}
     done = await anyio.run_process([sys.executable, "-X", "importtime", *COMMAND[1:]], input=b"\n", env=variables)
-    assert b"roma_server.mcp.tasks" in done.stderr
+    assert b"roma_server.mcp.features.tasks" in done.stderr
     assert b"textual" not in done.stderr and b"opentelemetry.sdk" not in done.stderr

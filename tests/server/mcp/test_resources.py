@@ -10,7 +10,7 @@ from mcp.server.subscriptions import ResourcesListChanged, ResourceUpdated
 from roma_engine.storage.records import Step
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
-from roma_server.mcp import resources, subscriptions
+from roma_server.mcp.features import resources, subscriptions
 from tests.harness import connect, http_server, inside, stdio
 from tests.provider import splitting
 

@@ -6,7 +6,7 @@ from mcp import MCPError, Method, types
 from mcp.client.extension import ClientExtension, ResultClaim
 from pydantic import ConfigDict
 
-from roma_server.mcp import tasks
+from roma_server.mcp.features import tasks
 from tests.harness import inside
 from tests.provider import splitting
 

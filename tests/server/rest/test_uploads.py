@@ -9,7 +9,7 @@ import pytest
 from roma_engine import RomaError
 from roma_server.contract.caller import Caller
 from roma_server.identity import tokens
-from roma_server.service import uploads
+from roma_server.service.inputs import uploads
 from tests.items import each, listing, reading, table_of
 from tests.served import served
 

@@ -11,7 +11,7 @@ from functools import partial
 import httpx
 import pytest
 
-from roma_server.mcp.tasks import IDENTIFIER, Tasks
+from roma_server.mcp.features.tasks import IDENTIFIER, Tasks
 from roma_server.viewer.views import VIEWS
 from tests.harness import cli, http_server
 from tests.identities import RUNS, bearer

@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from roma_engine.storage import search
+from roma_engine.storage.tables import search
 from roma_engine.values.spec import Spec
 from roma_server.contract.caller import Caller
 from tests.harness import cli, inside

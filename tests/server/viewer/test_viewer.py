@@ -118,7 +118,7 @@ async def test_another_callers_run_is_absent_from_every_view(home):
 def test_a_stdio_server_imports_neither_rest_nor_the_viewer():
     code = "import sys, roma_server.serve.stdio; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "roma_server.mcp.app" in loaded
+    assert "roma_server.mcp.features.app" in loaded
     assert not {"fastapi", "roma_server.rest.routes", "roma_server.viewer"} & set(loaded)
 
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from roma_engine import ToolError, ToolkitConfig
-from roma_toolkits.files import documents
+from roma_toolkits.files.library import documents
 from tests.toolkits.context import Context
 from tests.toolkits.pdf import pdf
 

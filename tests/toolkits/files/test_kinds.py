@@ -6,7 +6,7 @@ import pytest
 
 from roma_engine import ToolError, ToolkitConfig
 from roma_toolkits.data import toolkit as data
-from roma_toolkits.files import documents
+from roma_toolkits.files.library import documents
 from tests.harness import inside
 from tests.items import each, listing, reading, table_of, write_contracts
 from tests.toolkits.pdf import pdf

@@ -7,8 +7,8 @@ from pypdf import PdfReader, PdfWriter
 from pypdf.generic import ArrayObject, DecodedStreamObject, DictionaryObject, NameObject, NumberObject
 
 from roma_engine import Call, FunctionModel, Reply, ToolError, ToolkitConfig, Traits, solve
-from roma_toolkits.files import documents
 from roma_toolkits.files import toolkit as files
+from roma_toolkits.files.library import documents
 from roma_toolkits.formats.pdfs.scans import page_image
 from roma_toolkits.formats.text import extract
 from tests.outside import program

@@ -16,8 +16,8 @@ from roma_engine.calls.file_writers import name_to_write
 from roma_engine.errors import Failure, Interruption, RomaError, ToolError
 from roma_engine.models.command.nesting import mark_agents_folder, refuse_nesting
 from roma_engine.runtime.activity import Gate
-from roma_engine.runtime.budget import Claim
 from roma_engine.runtime.drafts import draft_at
+from roma_engine.runtime.limits.budget import Claim
 from roma_engine.runtime.run import Place, Run
 from roma_engine.storage.records import Step
 from roma_engine.text.strings import scrub, shorten

@@ -8,8 +8,8 @@ import anyio
 
 from roma_engine.calls.consent import Outcome
 from roma_engine.errors import Failure
-from roma_engine.runtime.budget import passed
 from roma_engine.runtime.journal import dump
+from roma_engine.runtime.limits.budget import passed
 from roma_engine.runtime.run import Place
 from roma_engine.storage.records import Step
 from roma_engine.support.json_values import call_key

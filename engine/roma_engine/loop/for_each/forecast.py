@@ -11,7 +11,7 @@ from roma_engine.loop.for_each.items import Template, subtask_id
 from roma_engine.loop.node import Judgement, Node, Retry, earlier_results
 from roma_engine.models.protocol import CHARACTERS_A_TOKEN
 from roma_engine.roles import items as item_prompts
-from roma_engine.runtime.budget import WORKING_SHARE
+from roma_engine.runtime.limits.budget import WORKING_SHARE
 from roma_engine.runtime.run import Place
 from roma_engine.storage.records import USAGE
 from roma_engine.values.tables import markdown

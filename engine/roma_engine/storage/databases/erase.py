@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from roma_engine.storage import search
+from roma_engine.storage.tables import search
 
 BUSY_SECONDS = 30
 PAGES_AT_ONCE = 16

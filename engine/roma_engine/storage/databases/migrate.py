@@ -11,10 +11,10 @@ import aiosqlite
 from anyio import to_thread
 
 from roma_engine.errors import RomaError, StoreError
-from roma_engine.storage import search
 from roma_engine.storage.database import Database, Row, Transaction
 from roma_engine.storage.databases.schema import APPLICATION_ID, MIGRATIONS, Migration, latest_format, refuse_newer
 from roma_engine.storage.databases.sqlite import Sqlite, open_sqlite, write_snapshot
+from roma_engine.storage.tables import search
 from roma_engine.storage.workspace import Blobs, LocalBlobs
 
 ROWS_AT_ONCE = 500

@@ -15,9 +15,9 @@ from typing import Protocol
 import anyio
 
 from roma_engine.errors import StoreError
-from roma_engine.storage import search
 from roma_engine.storage.database import Dialect, Transaction
-from roma_engine.storage.writes import list_format_1_calls
+from roma_engine.storage.tables import search
+from roma_engine.storage.tables.writes import list_format_1_calls
 
 APPLICATION_ID = 0x524F4D41  # "ROMA". It marks our SQLite files, and names our advisory lock in PostgreSQL.
 ABANDONED_SECONDS = 15  # Longer than any lease, so one that is not renewed in this time has no living owner.

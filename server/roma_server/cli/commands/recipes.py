@@ -10,8 +10,8 @@ from roma_engine.values.tasks import Plan
 from roma_server.cli.commands.common import OPERATOR, AsJson, RunId, with_runs
 from roma_server.config.settings import read_text
 from roma_server.recipes import catalogue
-from roma_server.service.copies import Origins
 from roma_server.service.describe import recipe_entries
+from roma_server.service.inputs.copies import Origins
 from roma_server.service.runs import Runs
 from roma_server.terminal import one_line, say, say_json
 

@@ -7,12 +7,12 @@ import anyio
 import typer
 
 from roma_engine import RomaError
-from roma_engine.storage.identities import Identity
+from roma_engine.storage.tables.identities import Identity
 from roma_server.cli.commands.common import AsJson, with_runs
 from roma_server.config import settings
 from roma_server.identity import tokens
+from roma_server.service.replies.traces import moment
 from roma_server.service.runs import Runs
-from roma_server.service.traces import moment
 from roma_server.terminal import say, say_json
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="Whose token it is. Runs and quotas go by this name.")]

@@ -11,7 +11,7 @@ from textual.widgets import Collapsible, Static
 from roma_engine import RomaError
 from roma_engine.values.spec import ROOT
 from roma_server.cli.tui import labels
-from roma_server.service import traces
+from roma_server.service.replies import traces
 from roma_server.service.runs import Runs
 
 PAGES_AT_ONCE = 5

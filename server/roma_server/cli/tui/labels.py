@@ -8,7 +8,7 @@ from rich.text import Text
 from roma_engine.history.tree import Node
 from roma_engine.storage.records import RunRecord
 from roma_engine.text.strings import shorten
-from roma_server.service import traces
+from roma_server.service.replies import traces
 from roma_server.terminal import MARKS, NEXT_STEPS, dollars, inert, one_line
 
 _ADVICE = {

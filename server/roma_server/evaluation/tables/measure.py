@@ -10,8 +10,8 @@ from roma_server.evaluation.tables.labels import Labelled, Labels
 from roma_server.evaluation.tables.marks import Mark, mark_run
 from roma_server.evaluation.tables.recipe_runs import RecipeRuns
 from roma_server.evaluation.tables.report import report
+from roma_server.service.replies.state import usage_of
 from roma_server.service.runs import Runs
-from roma_server.service.state import usage_of
 
 Progress = Callable[[Sequence[Job], int], None]
 """Hears of jobs that are done, and of how many such reports there will be."""

@@ -23,7 +23,7 @@ from roma_server.evaluation.tables.labels import Example, Labelled, Labels, Shap
 from roma_server.evaluation.tables.marks import Mark, choose_table, read_table, table_names
 from roma_server.recipes import catalogue
 from roma_server.recipes.filling import expand
-from roma_server.service import copies
+from roma_server.service.inputs import copies
 
 ITEMS_A_COSTLY_RUN = 100  # Where each run must copy the files or redo other subtasks, it takes about this many items.
 

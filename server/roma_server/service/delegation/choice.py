@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from roma_engine.storage.claims import Claim, Claims, Waiting
+from roma_engine.storage.tables.claims import Claim, Claims, Waiting
 from roma_server.service.delegation.memory import conversation_of
 
 _WRITERS = ("executor", "aggregator")

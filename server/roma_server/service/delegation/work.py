@@ -16,18 +16,18 @@ from pydantic import BaseModel, Field
 from roma_engine import RomaError
 from roma_engine.roles.sections import SEPARATOR
 from roma_engine.runtime.journal import dump
-from roma_engine.storage.claims import Claim, Waiting, Worker
 from roma_engine.storage.records import RunRecord, Step
 from roma_engine.storage.store import Store
+from roma_engine.storage.tables.claims import Claim, Waiting, Worker
 from roma_server.config.settings import Settings
 from roma_server.contract import arguments, results
 from roma_server.runner import Runner
-from roma_server.service import state
 from roma_server.service.delegation.choice import Choice
 from roma_server.service.delegation.memory import Memory
-from roma_server.service.fitting import COMMA, LARGEST_RESULT, request_within, weight
 from roma_server.service.hosting import advice
 from roma_server.service.hosting.prompts import asks_for_whole
+from roma_server.service.replies import state
+from roma_server.service.replies.fitting import COMMA, LARGEST_RESULT, request_within, weight
 
 # How long a call waits for work that others hold, by the number of empty replies just before it. The first comes at
 # once. The last stays under the 30 s after which Codex spends a turn on the wait.

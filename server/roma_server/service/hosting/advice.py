@@ -1,6 +1,6 @@
 """What `next` tells the host about handing requests out, and what it tells a worker."""
 
-from roma_engine.storage.claims import Claims
+from roma_engine.storage.tables.claims import Claims
 
 MANY_REQUESTS = 8  # From here on, answering in the host's own conversation costs more than starting subagents.
 WORKERS = 4

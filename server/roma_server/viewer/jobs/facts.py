@@ -14,8 +14,8 @@ from roma_server.config.settings import Settings, home
 from roma_server.contract.caller import Caller
 from roma_server.contract.results import Json
 from roma_server.recipes import catalogue
-from roma_server.service import uploads
-from roma_server.service.input_files import exposes_runs
+from roma_server.service.inputs import uploads
+from roma_server.service.inputs.input_files import exposes_runs
 from roma_server.service.runs import Runs
 from roma_server.viewer.jobs.previews import LONGEST_TEXT, patch_preview
 

@@ -24,7 +24,7 @@ from roma_engine.text.templates import as_text
 from roma_engine.values.tables import Record, Table
 from roma_engine.values.tasks import Item
 from roma_server.contract.results import Json
-from roma_server.service.state import mime_type
+from roma_server.service.replies.state import mime_type
 
 MOST_ROWS = 100_000  # That the page is sent. A download has them all.
 LONGEST_CELL = 1000  # Characters that the page is sent. The row's node, and a download, have it whole.

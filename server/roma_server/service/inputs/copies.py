@@ -17,8 +17,8 @@ from roma_engine.storage.records import Step
 from roma_engine.storage.workspace import Workspace
 from roma_engine.values.spec import Spec
 from roma_server.contract.caller import Caller
-from roma_server.service import uploads
-from roma_server.service.input_files import LARGEST_FILE, Found, Missing, locate, some_of
+from roma_server.service.inputs import uploads
+from roma_server.service.inputs.input_files import LARGEST_FILE, Found, Missing, locate, some_of
 
 MOST_FILES = 100_000
 MOST_BYTES = 5_000_000_000

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from roma_engine.runtime.budget import Amount
+from roma_engine.runtime.limits.budget import Amount
 from roma_engine.storage.records import Step
 from roma_engine.values.tasks import Usage
 

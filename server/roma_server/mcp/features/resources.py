@@ -16,9 +16,9 @@ from roma_engine.text.strings import shorten
 from roma_server.contract.caller import Caller
 from roma_server.contract.results import Json, ListedRun
 from roma_server.mcp.wire import protocol_errors
+from roma_server.service.replies.state import mime_type
+from roma_server.service.replies.traces import node_entry
 from roma_server.service.runs import Runs
-from roma_server.service.state import mime_type
-from roma_server.service.traces import node_entry
 
 LARGEST_FILE = 20 * 2**20  # Bytes. A resource is one message, which both ends hold in memory.
 FILES_LISTED = 20  # Of one run. Its own resource names them all.

@@ -16,7 +16,7 @@ from roma_engine import RomaError, ToolError
 from roma_engine.text.strings import shorten
 from roma_server.config.settings import home
 from roma_server.contract.caller import Caller
-from roma_server.service import uploads
+from roma_server.service.inputs import uploads
 from roma_toolkits.project import Project
 
 LARGEST_FILE = 200_000_000  # Bytes.

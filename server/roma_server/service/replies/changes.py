@@ -12,7 +12,7 @@ import anyio
 from roma_engine.storage.records import RunRecord
 from roma_engine.storage.store import Store
 from roma_server.runner import Runner
-from roma_server.service.state import count_pending
+from roma_server.service.replies.state import count_pending
 
 POLL_SECONDS = 0.25
 REST_FACTOR = 4  # A follower rests this many times as long as it took over a change, so a large run costs it little.

@@ -11,7 +11,7 @@ from roma_engine.values.patches import Snapshot
 from roma_server.config.settings import Settings, home
 from roma_server.contract import arguments
 from roma_server.contract.caller import Caller
-from roma_server.service import input_files
+from roma_server.service.inputs import input_files
 from roma_server.wiring.services import repository_store
 
 

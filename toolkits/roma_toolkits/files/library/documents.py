@@ -10,9 +10,9 @@ from pydantic import Field
 
 from roma_engine import Strict, Tool, ToolContext, ToolError, Toolkit, ToolkitConfig, ToolResult
 from roma_toolkits import archives
-from roma_toolkits.files import index
 from roma_toolkits.files.guard import guard_of
-from roma_toolkits.files.passages import Place, read_record
+from roma_toolkits.files.library import index
+from roma_toolkits.files.library.passages import Place, read_record
 from roma_toolkits.files.reader import OcrLanguage, Reader
 from roma_toolkits.files.reading import Reading, deliver, read_page
 from roma_toolkits.formats import text

@@ -25,8 +25,8 @@ from roma_server.mcp.wire import (
     protocol_errors,
     tool_result,
 )
+from roma_server.service.replies.traces import moment
 from roma_server.service.runs import Runs, State
-from roma_server.service.traces import moment
 
 IDENTIFIER = "io.modelcontextprotocol/tasks"
 DIRECT_SECONDS = 2  # A result that comes this soon needs no task.

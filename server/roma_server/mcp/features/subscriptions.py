@@ -12,8 +12,8 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Res
 from roma_engine.errors import NotFound, RomaError, StoreError
 from roma_server.contract.caller import Caller
 from roma_server.mcp import sdk
-from roma_server.mcp.resources import Address
-from roma_server.mcp.tasks import require_declared
+from roma_server.mcp.features.resources import Address
+from roma_server.mcp.features.tasks import require_declared
 from roma_server.mcp.wire import RequestContext, caller_of, protocol_errors
 from roma_server.service.runs import Runs
 

@@ -17,8 +17,8 @@ from roma_server.contract import results
 from roma_server.contract.caller import Caller
 from roma_server.contract.results import Json
 from roma_server.runner import Runner
-from roma_server.service.fitting import COMMA, LARGEST_RESULT, clipped, weight
-from roma_server.service.state import reported_usage, summary
+from roma_server.service.replies.fitting import COMMA, LARGEST_RESULT, clipped, weight
+from roma_server.service.replies.state import reported_usage, summary
 
 ROOM = LARGEST_RESULT - 1000  # The rest is for a page's own fields.
 RUNS_A_PAGE = 30

@@ -9,7 +9,7 @@ from roma_engine.text.strings import shorten
 from roma_engine.values.spec import Spec
 from roma_server.config.settings import Settings, home
 from roma_server.contract.caller import Caller
-from roma_server.service.copies import Origins
+from roma_server.service.inputs.copies import Origins
 from roma_toolkits.project import Project, is_same, is_too_wide, repository_of
 
 MOST_FOLDERS = 20  # Each is asked about with git, and named in prompts.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from roma_engine import ToolError
 from roma_toolkits.archives import unpacked
-from roma_toolkits.files.passages import JSON_LINES, Place, character_pairs, passages, shown_form, split_words
+from roma_toolkits.files.library.passages import JSON_LINES, Place, character_pairs, passages, shown_form, split_words
 from roma_toolkits.files.reader import Reader, some_reasons
 from roma_toolkits.formats.kinds import office
 from roma_toolkits.formats.kinds.containers import CONTAINERS

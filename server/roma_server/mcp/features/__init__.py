@@ -1,0 +1,1 @@
+"""What MCP offers beside tools: prompts, resources, subscriptions, tasks and an app."""

@@ -1,0 +1,1 @@
+"""The `documents` toolkit, and its full-text index."""
