@@ -292,13 +292,18 @@ class _Candidate:
         is_wrong_address = fault.code == "unreachable" and not self.health.address.was_reached
         if not is_wrong_address:
             self.health.failed(fault)
-        if attempts < ATTEMPTS[fault.code] and self._tried.total() < MOST_ATTEMPTS:
-            if self.health.state != "down":  # Otherwise the pause is the wait.
-                await self._caller.back_off(backoff_seconds(fault, attempts))
-        elif is_wrong_address:
-            self.error = as_error(fault)
-        else:
-            self._verdict = Failure(fault.code, f"{fault.message} (after {self._tried.total()} attempts)")
+        attempts_left = min(ATTEMPTS[fault.code] - attempts, MOST_ATTEMPTS - self._tried.total())
+        if attempts_left <= 0:
+            if is_wrong_address:
+                self.error = as_error(fault)
+            else:
+                self._verdict = Failure(fault.code, f"{fault.message} (after {self._tried.total()} attempts)")
+            return
+
+        if self.health.state != "down":  # Otherwise the pause is the wait.
+            await self._caller.back_off(backoff_seconds(fault, attempts))
+        if attempts_left == 1 and not is_wrong_address:
+            # The probe goes before the last attempt. One made after it would miss an outage that has just ended.
             self.health.doubt()
 
 

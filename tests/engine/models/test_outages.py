@@ -105,6 +105,9 @@ class Impatient:
     def paused(self, health: Health):
         return nullcontext()
 
+    def raise_if_stopped(self):
+        pass
+
 
 async def test_retry_after_is_honoured():
     caller = Impatient(Fault("rate_limited", "slow down", retry_after=7), Fault("provider_error", "busy"))
@@ -119,6 +122,18 @@ async def test_a_call_that_fails_in_changing_ways_costs_at_most_twelve_requests(
     with pytest.raises(Failure):
         await get_reply([ProviderModel(ModelSettings(model="openai/x"))], caller)
     assert len(codes) - len(caller.faults) + caller.probe.await_count <= 12
+
+
+@pytest.mark.parametrize("failures", range(1, 7))
+async def test_an_outage_costs_no_call_wherever_it_ends(failures):
+    """The provider fails this many requests, whether they are attempts or probes."""
+    caller = Impatient(*[Fault("provider_error", "Overloaded")] * failures)
+    caller.outage_seconds = 60
+    caller.probe = lambda model: caller.attempt(model, is_repeat=True)
+    model = ProviderModel(ModelSettings(model="openai/x"))
+    model.health.address.was_reached = True
+    reply = await get_reply([model], caller)
+    assert reply.text == "done"
 
 
 def quota(name):
