@@ -62,6 +62,21 @@ async def test_a_local_server_gets_the_schema_as_it_is(name):
     assert server.seen[0].body["response_format"]["json_schema"]["schema"] == ROWS
 
 
+async def test_a_local_server_is_spared_the_limits_that_no_grammar_can_hold():
+    plain = {"type": "string", "maxLength": 200, "pattern": "^[A-Z]+$"}
+    long = {"type": "array", "maxItems": 5000, "items": {"type": "string", "maxLength": 200_000}}
+    properties = {"plain": plain, "long": long, "pattern": {"type": "string", "pattern": r"^\d+$"}}
+    with canned(lambda seen: DONE) as server:
+        schema = {"type": "object", "properties": properties}
+        await model_at(server).complete(request(wants_json=True, reply_schema=schema))
+    assert server.seen[0].body["response_format"]["json_schema"]["schema"]["properties"] == {
+        "plain": plain,
+        "long": {"type": "array", "items": {"type": "string"}},
+        "pattern": {"type": "string"},
+    }
+    assert long["maxItems"] == 5000
+
+
 async def test_a_schema_is_made_strict_for_openai_and_the_reply_is_turned_back():
     written = {"value": [{"id": 1, "note": None, "more": '{"a": 2}'}]}
     with canned(lambda seen: chat({"content": json.dumps(written)})) as server:

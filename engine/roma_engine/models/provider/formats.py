@@ -1,7 +1,8 @@
 """A reply's schema in the form that a provider can enforce, and the reply turned back into what was asked for.
 
-Local servers and Gemini take `any` schema. Claude takes a `closed` one: an object at the root, every property
-declared, few keywords. OpenAI's `strict` ones also require every property. So for those two:
+Local servers and Gemini take `any` schema, less the few limits that llama.cpp cannot turn into a grammar. Claude takes
+a `closed` one: an object at the root, every property declared, few keywords. OpenAI's `strict` ones also require every
+property. So for those two:
 
 - a root that is no object is wrapped in one;
 - an object with undeclared properties, or a value of any type, travels as JSON text;
@@ -12,7 +13,9 @@ Whatever the provider enforces, the roles check the reply against the original s
 """
 
 import json
+import re
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -22,6 +25,9 @@ Schema = dict[str, Any]
 WRAPPER = "value"
 MOST_NODES = 2000  # References can multiply a small schema.
 DEEPEST = 30  # Ends a schema that refers to itself.
+MOST_REPEATS = 1000  # Of a character or an item, in a grammar. llama.cpp gives up near 2,000.
+_REPEATS = ("minLength", "maxLength", "minItems", "maxItems")
+_PLAIN_PATTERN = re.compile(r"\^[^\\]*\$")  # llama.cpp needs both anchors, and knows no class such as \d.
 _IN_WORDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
     *("pattern", "format", "minItems", "maxItems", "uniqueItems", "default"),
@@ -108,7 +114,7 @@ class Format:
 
 def format_for(schema: Schema, dialect: Dialect) -> Format | None:
     if dialect == "any":
-        return Format(schema)
+        return Format(_for_grammar(schema))
     try:
         shape = _Closer(schema, requires_all=dialect == "strict").close(schema, depth=0)
     except _Inexpressible:
@@ -119,6 +125,23 @@ def format_for(schema: Schema, dialect: Dialect) -> Format | None:
     if shape.properties is not None:
         return Format(shape.schema, True, shape)
     return Format(_object({WRAPPER: shape.schema}, [WRAPPER]), True, shape, True)
+
+
+def _for_grammar(schema: Schema) -> Schema:
+    """Given a limit that it cannot compile, llama.cpp enforces nothing at all, and then fails to read the reply."""
+    from referencing.jsonschema import DRAFT202012
+
+    copy = deepcopy(schema)
+    unvisited = [copy]
+    while unvisited:
+        node = unvisited.pop()
+        for keyword in _REPEATS:
+            if node.get(keyword, 0) > MOST_REPEATS:
+                del node[keyword]
+        if "pattern" in node and not _PLAIN_PATTERN.fullmatch(node["pattern"]):
+            del node["pattern"]
+        unvisited += [inner for inner in DRAFT202012.subresources_of(node) if isinstance(inner, dict)]
+    return copy
 
 
 def _object(properties: dict[str, Schema], required: list[str]) -> Schema:
