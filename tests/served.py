@@ -33,8 +33,12 @@ async def served(script=None, **options):
             tasks.start_soon(server.serve, [listener])
             host.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             async with httpx.AsyncClient(base_url=host.url, timeout=60, trust_env=False) as host.http:
-                yield host
-            server.should_exit = True
+                try:
+                    yield host
+                finally:
+                    server.should_exit = True
+                    for accepting in getattr(server, "servers", ()):
+                        accepting.close()  # Or the event loop goes on watching a number that the next socket gets.
     except BaseExceptionGroup as group:
         raise first_cause(group) from None
     finally:

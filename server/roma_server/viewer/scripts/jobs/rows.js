@@ -111,7 +111,7 @@ export function rowsPane(runId, select) {
   let run = null;
   const chooser = h("select", { "aria-label": "Table", hidden: true, oninput: () => refresh() });
   const place = h(".table-place");
-  const element = h(".rows", {}, chooser, place);
+  const element = h(".tables", {}, chooser, place);
 
   function chosenPage() {
     const table = run.tables.find(({ node_id }) => node_id === chooser.value);
