@@ -182,7 +182,8 @@ async def test_deleting_frees_the_room_and_leaves_no_text(home, monkeypatch, is_
         warnings = await host.runs.delete(Caller(), private["run_id"])
         assert [file.name for file in home.rglob("*") if file.is_file() and holds_private_text(file)] == []
         assert (path.stat().st_size < before / 2) == (has_room or not is_old)
-        assert len(warnings) == (0 if has_room else 1)
+        files = 2 if is_old else 1  # An old one has its backup beside it.
+        assert len(warnings) == (0 if has_room else files)
         assert await other.solve(run_id=kept["run_id"]) == kept
         assert await other.runs.store.sqlite_damage() is None
 

@@ -18,10 +18,12 @@ from tests.identities import RUNS, bearer
 
 MODERN, LEGACY = "2026-07-28", "2025-11-25"
 ABSENT = "r" + "0" * 16
-PLAN = [  # It leaves a result, a file, a question and a request.
-    {"id": "x", "goal": "x", "executors": ["files__write"], "arguments": {"path": "note.txt", "content": "private"}},
+FILE = "changes.patch"  # One view reads the file of this name.
+PLAN = [  # It leaves a result, a file, a question, a request and a table that has no rows yet.
+    {"id": "x", "goal": "x", "executors": ["files__write"], "arguments": {"path": FILE, "content": "private"}},
     {"id": "y", "goal": "y", "executors": ["human"]},
     {"id": "z", "goal": "z", "atomic": True},
+    {"id": "rows", "goal": "Describe {item}", "for_each": "z"},
 ]
 
 
@@ -110,12 +112,17 @@ def run_fields(schema):
 
 
 def fill(template, run):
-    values = {"id": run["run_id"], "run_id": run["run_id"], "name": "note.txt"}
+    values = {"id": run["run_id"], "run_id": run["run_id"], "name": FILE}
     return re.sub(r"\{(\w+)\}", lambda match: values[match[1]], template)
 
 
 def views(prefix):
-    needs = {"step": "&node_id=0.1&path=result", "file": "&path={name}"}
+    needs = {
+        "step": "&node_id=0.1&path=result",
+        "file": "&path={name}",
+        "rows": "&node_id=0.4",
+        "download": "&node_id=0.4&format=csv",
+    }
     return [f"{prefix}{view}?run_id={{run_id}}{needs.get(view, '')}" for view in VIEWS if view != "setup"]
 
 
@@ -164,7 +171,9 @@ def test_every_route(people):
             without_a_run += [] if fields else [(method, path)]
             for field in fields:
                 check(people, partial(send, method, path, operation["operationId"], field))
-    assert sorted(without_a_run) == [("get", RUNS), ("get", "/health")]
+    # An upload belongs to no run. tests/server/rest/test_uploads.py shows that it is only its sender's.
+    others = [(method, path) for method, path in without_a_run if not path.startswith("/api/v1/uploads/")]
+    assert sorted(others) == [("get", RUNS), ("get", "/health")]
     for path in views("/viewer/"):
         check(people, partial(send, "get", path, None, None))
 
