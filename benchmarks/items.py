@@ -121,7 +121,8 @@ async def rows():
                 seconds[count] = await timed(completed(host, "Label", subtasks=[listing(path, by="row"), label]))
                 seconds[count, "CPU"] = sum(host.process.cpu_times()[:2]) - before
                 calls = model.calls()
-            memory = megabytes(host.process) + sum(map(megabytes, host.process.children()))
+            memory = megabytes(host.process)
+            parser_memory = sum(map(megabytes, host.process.children()))
         model.set()
         floor = await _replayed(model, calls)
     return {
@@ -131,7 +132,8 @@ async def rows():
         "ours / floor": seconds[10_000] / floor,
         "CPU, s": seconds[10_000, "CPU"],
         "CPU / that of 1,000 rows": seconds[10_000, "CPU"] / seconds[1000, "CPU"],
-        "memory at the end, with the parser's process, MB": memory,
+        "the server's memory at the end, MB": memory,
+        "that of the parser's process, MB": parser_memory,
     }
 
 

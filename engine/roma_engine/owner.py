@@ -12,7 +12,6 @@ from typing import Protocol, TypeVar
 import anyio
 
 from roma_engine.errors import DiskFull, Interruption, NotFound, StoreError, first_cause
-from roma_engine.loop.solve import solve_root
 from roma_engine.runtime.run import Run, Services, Sharing
 from roma_engine.storage.leases import RENEW_SECONDS
 from roma_engine.storage.records import RunRecord, Step
@@ -233,6 +232,8 @@ class _Lease:
 
 
 async def _solve_and_save(run: Run) -> Ending:
+    from roma_engine.loop.solve import solve_root  # Not at start-up, which a host waits for.
+
     result = await solve_root(run)
     if result.text:
         await run.journal.step(Step(ROOT, "answer", "answer"), Result, partial(_save_answer, run, result))

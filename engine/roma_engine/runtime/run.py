@@ -153,10 +153,10 @@ class Run:
         """Whether the task is planned if the first attempt, in one piece, fails."""
         return self.may_split(task) and not task.is_repair and self.limits.max_repairs > 0
 
-    async def wait_for_short_queues(self) -> None:
+    async def wait_for_short_queues(self, nodes_a_call: int = 1) -> None:
         """Return once few of this run's calls wait for a slot."""
-        await self.services.model_slots.wait_for_short_queue(self.id)
-        await self.services.tool_slots.wait_for_short_queue(self.id)
+        await self.services.model_slots.wait_for_short_queue(self.id, nodes_a_call)
+        await self.services.tool_slots.wait_for_short_queue(self.id, nodes_a_call)
 
     def _on_idle_change(self, idle: bool) -> None:
         self.clock.pause(idle)

@@ -40,8 +40,11 @@ def _dispatch() -> None:
 
         run_command()
     else:
+        gc.disable()  # Importing makes many objects and little garbage, so collecting would only delay the host.
         import anyio
 
         from roma_server.serve.stdio import serve_stdio
 
+        gc.freeze()
+        gc.enable()
         anyio.run(serve_stdio)

@@ -53,7 +53,7 @@ class Items:
         async with run.activity.branches() as start:
             for group in groups:
                 start(partial(self._solve_group, group))
-                await run.wait_for_short_queues()
+                await run.wait_for_short_queues(size)
                 await anyio.lowlevel.checkpoint()
             for started, entry in enumerate(alone, 1):
                 start(partial(self._solve_alone, entry))

@@ -13,7 +13,8 @@ import anyio
 from roma_engine.models.health import Health
 from roma_engine.models.throttle import Throttle
 
-LONG_QUEUE = 200
+LONG_QUEUE = 200  # Nodes.
+SHORTEST_QUEUE = 20  # Calls. However many nodes each serves, some must be ready for the next free slots.
 
 
 class _Waiter(NamedTuple):
@@ -87,10 +88,11 @@ class Slots:
             self._paused[health] = Slots(sys.maxsize)
         return await self._paused[health].take(run_id, rank, 1)
 
-    async def wait_for_short_queue(self, run_id: str) -> None:
+    async def wait_for_short_queue(self, run_id: str, nodes_a_call: int = 1) -> None:
         """Return once few of the run's calls are queued, so that a wide plan need not hold all its nodes in memory."""
+        longest = max(LONG_QUEUE // nodes_a_call, SHORTEST_QUEUE)
         for slots in (self, *self._paced.values(), *self._paused.values()):
-            while len(queue := slots._queues.get(run_id, [])) > LONG_QUEUE:
+            while len(queue := slots._queues.get(run_id, [])) > longest:
                 await queue[0].granted.wait()
 
     def _grant(self) -> None:

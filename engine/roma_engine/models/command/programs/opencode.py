@@ -7,8 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import json_repair
-
 from roma_engine.models.command.faults import ProgramError, reported
 from roma_engine.models.command.process import Output
 from roma_engine.models.command.programs.base import (
@@ -112,5 +110,7 @@ def _server_names() -> list[str]:
 
 def _parse(text: str) -> dict[str, Any]:
     """Its settings are JSON with comments."""
+    import json_repair
+
     settings = json_repair.loads(text)
     return settings if isinstance(settings, dict) else {}
