@@ -112,7 +112,6 @@ class RunAccess:
         elif rest and earlier.stage == "share":
             await self._grant("rest", await run.budget.allot_rest(self._at.id, 1 + waiting_branches))
         else:
-            self.remaining = self._as_limits(earlier.granted)
             await self._hold()
 
     async def release(self) -> None:
@@ -143,12 +142,12 @@ class RunAccess:
 
         self._allowances.latest = allowance  # So that `stop_working` finds it if the recording is cancelled.
         await self._allowances.add(record)
-        self.remaining = self._as_limits(amount)
         await self._hold()
 
     async def _hold(self, *, is_working: bool = True) -> None:
         if self._allowance:
             unspent = self._allowance.unspent(self._spent)
+            self.remaining = self._as_limits(unspent)
             await self._run.budget.hold(self._at.id, unspent, is_working=is_working and not self._open_questions)
 
     def _as_limits(self, amount: Amount) -> dict[str, float]:

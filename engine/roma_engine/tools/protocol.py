@@ -93,8 +93,9 @@ class ToolContext(Protocol):
         """Record work that goes on elsewhere. From now on a resume makes this call again, with `handle` set."""
 
     async def reserve(self, *, rest: bool = False) -> None:
-        """Set a share of the run's budget aside for a nested agent, and make it `remaining`. A resume gets the same.
+        """Set a share of the run's budget aside for a nested agent, and make it `remaining`.
 
+        What is spent comes off it, and a resume gets what is left of the same share.
         With `rest`, give that share back, wait until no other call is spending, and take what is then left.
         """
 
