@@ -47,7 +47,7 @@ async def toolkit(folder, queries):
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as workspace:
         shutil.copy(folder / "corpus.jsonl", workspace)  # Alone, because the questions must not be indexed.
         search, _ = await documents.toolkit(ToolkitConfig(Path(home))).tools()
-        context = SimpleNamespace(folder=Path(workspace), state={}, on_close=lambda cleanup: None)
+        context = SimpleNamespace(folder=Path(workspace), project=[], mask=str, state={}, on_close=lambda cleanup: None)
         results = [await search.call({"query": query, "limit": 5}, context) for query in queries]
         return [[hit["title"] for hit in result.data] for result in results]
 
