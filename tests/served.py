@@ -37,8 +37,10 @@ async def served(script=None, **options):
                     yield host
                 finally:
                     server.should_exit = True
+                    # A failed test cancels uvicorn before its shutdown. The event loop would go on watching the
+                    # listener's file descriptor, and the next test's socket, which reuses it, would never answer.
                     for accepting in getattr(server, "servers", ()):
-                        accepting.close()  # Or the event loop goes on watching a number that the next socket gets.
+                        accepting.close()
     except BaseExceptionGroup as group:
         raise first_cause(group) from None
     finally:

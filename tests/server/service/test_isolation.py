@@ -172,8 +172,13 @@ def test_every_route(people):
             for field in fields:
                 check(people, partial(send, method, path, operation["operationId"], field))
     # An upload belongs to no run. tests/server/rest/test_uploads.py shows that it is only its sender's.
-    others = [(method, path) for method, path in without_a_run if not path.startswith("/api/v1/uploads/")]
-    assert sorted(others) == [("get", RUNS), ("get", "/health")]
+    assert sorted(without_a_run) == [
+        ("delete", "/api/v1/uploads/{upload_id}"),
+        ("delete", "/api/v1/uploads/{upload_id}/{name}"),
+        ("get", RUNS),
+        ("get", "/health"),
+        ("put", "/api/v1/uploads/{upload_id}/{name}"),
+    ]
     for path in views("/viewer/"):
         check(people, partial(send, "get", path, None, None))
 
