@@ -186,6 +186,12 @@ async def test_a_rate_limit_is_waited_out_and_a_linked_picture_keeps_its_format(
     assert result["usage"]["cost_usd"] == 0.25
 
 
+async def test_a_price_that_is_set_for_speech_replaces_the_listed_one(studio):
+    studio.configure(speech='model = "openai/tts-1"\nusd_per_million_characters = 10_000')
+    result = await solve(speaking("talk.wav"))
+    assert result["usage"]["cost_usd"] == pytest.approx(11 * 0.01)
+
+
 @pytest.mark.parametrize("fault", ["timeout", "no picture"])
 async def test_a_request_that_may_be_billed_counts_and_is_not_repeated(studio, fault):
     ended = threading.Event()
